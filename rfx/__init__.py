@@ -1,0 +1,75 @@
+"""Random-features experiments and Monte Carlo sweeps in JAX, with honest error bars.
+
+The public interface is what `__all__` lists, here and in the namespaces below. The rest is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rfx._errors import RunError, UsageError
+from rfx._version import __version__
+
+if TYPE_CHECKING:
+    from rfx import data, divergence, features, plot, random, reduce, solve, theory
+    from rfx.contract.contract import Contract
+    from rfx.engine.declaration import labelled, trial
+    from rfx.engine.precision import Precision
+    from rfx.engine.replay import replay
+    from rfx.engine.run import Run, load
+    from rfx.engine.sweep import sweep
+    from rfx.reduce._estimate import Estimate
+    from rfx.streams.crossed import variance_components
+    from rfx.streams.keys import Streams
+
+__all__ = [
+    "Contract",
+    "Estimate",
+    "Precision",
+    "Run",
+    "RunError",
+    "Streams",
+    "UsageError",
+    "__version__",
+    "data",
+    "divergence",
+    "features",
+    "labelled",
+    "load",
+    "plot",
+    "random",
+    "reduce",
+    "replay",
+    "solve",
+    "sweep",
+    "theory",
+    "trial",
+    "variance_components",
+]
+
+# Names load on first use, so that commands such as `rfx status` never wait for JAX.
+_HOMES = {
+    "Contract": "contract.contract",
+    "Estimate": "reduce._estimate",
+    "Precision": "engine.precision",
+    "Run": "engine.run",
+    "Streams": "streams.keys",
+    "labelled": "engine.declaration",
+    "load": "engine.run",
+    "replay": "engine.replay",
+    "sweep": "engine.sweep",
+    "trial": "engine.declaration",
+    "variance_components": "streams.crossed",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"rfx.{_HOMES[name]}"), name)
+        if name in __all__:
+            return importlib.import_module(f"rfx.{name}")
+        raise AttributeError(f"module 'rfx' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

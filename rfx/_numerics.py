@@ -1,0 +1,138 @@
+"""What the JAX maths shares: precision, checks on values, and branches that stay cheap under vmap."""
+
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rfx._errors import UsageError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """A dataclass field that is part of a pytree's structure, not one of its leaves."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def _wants_float64(values: Any) -> bool:
+    """Whether NumPy would compute on these in float64: some are, or only lists and integers are given."""
+    leaves = jax.tree.leaves(values, is_leaf=lambda leaf: isinstance(leaf, list))
+    arrays = [leaf for leaf in leaves if isinstance(leaf, list) or hasattr(leaf, "__array__")]
+    dtypes = [leaf.dtype if isinstance(leaf, Array) else np.asarray(leaf).dtype for leaf in arrays]
+    floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
+    return any(dtype == np.float64 for dtype in floats) or not floats
+
+
+def keeps_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Compute float64 input in float64 whatever JAX's global setting, and never multiply in TF32.
+
+    Where x64 is off, JAX would round a float64 result to float32 at its next use, so it is returned as NumPy.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            direct = not is_traced(args, kwargs, lax.iota(jnp.int32, 1))  # under jit even iota is traced
+            if jax.config.jax_enable_x64 or not direct or not _wants_float64((args, kwargs)):  # type: ignore[attr-defined]
+                return function(*args, **kwargs)
+            with jax.enable_x64(True):
+                return jax.tree.map(_to_host, function(*args, **kwargs))
+
+    return wrapper
+
+
+def _to_host(leaf: Any) -> Any:
+    return np.asarray(leaf) if isinstance(leaf, Array) else leaf
+
+
+def as_floats(**named: Any) -> list[Array]:
+    """The arguments as real arrays of one floating type, float32 at the least."""
+    arrays = []
+    for name, value in named.items():
+        try:
+            array = jnp.asarray(value if is_traced(value) or isinstance(value, Array) else np.asarray(value))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{name} must be an array of numbers: {error}") from None
+        if jnp.iscomplexobj(array):
+            raise UsageError(f"{name} is complex: pass its real and imaginary parts as columns.")
+        arrays.append(array)
+    floats = [
+        array.dtype
+        for array, value in zip(arrays, named.values(), strict=True)
+        if jnp.issubdtype(array.dtype, jnp.floating) and not isinstance(value, numbers.Number)
+    ]
+    dtype = jnp.result_type(jnp.float32, *floats) if floats else jnp.result_type(float)
+    return [array.astype(dtype) for array in arrays]
+
+
+def require(test: Callable[[np.ndarray], Any], value: Any, message: str) -> None:
+    """Refuse a concrete value that fails `test`. Traced values cannot be read, and pass."""
+    if not is_traced(value) and not np.all(test(np.asarray(value))):
+        raise UsageError(message)
+
+
+def require_positive(name: str, value: Any) -> None:
+    require(
+        lambda v: v.dtype.kind in "iuf" and np.isfinite(v) & (v > 0),
+        value,
+        f"{name} must be a positive, finite number, not {value!r}.",
+    )
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(needed: Array) -> Array:
+    return needed
+
+
+@_any_in_batch.def_vmap
+def _any_in_batch_rule(size: int, batched: Sequence[bool], needed: Array) -> tuple[Array, bool]:
+    return _any_in_batch(jnp.any(needed, axis=0)), False
+
+
+def rarely(needed: Array, slow: Callable[[], T], otherwise: T) -> T:
+    """`slow()` if `needed`, else `otherwise`.
+
+    Under vmap, `lax.cond` always runs both arms. This runs `slow` only if some member of the batch needs it.
+    """
+
+    def repaired() -> T:
+        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), slow(), otherwise)
+
+    return lax.cond(_any_in_batch(needed), repaired, lambda: otherwise)
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, lowest power first, unrolled so that XLA fuses and vectorises it."""
+    total = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
+
+
+def safe_sqrt(x: Array) -> Array:
+    """√max(x, 0), with derivative 0 and not NaN at 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def decode(names: Sequence[str], code: Any) -> Any:
+    """The name for an integer code, or an array of names for a batch of codes."""
+    if is_traced(code):
+        raise UsageError("Names cannot be read under jit or vmap: return the result, then read them.")
+    return np.array(names)[np.asarray(code)].tolist() if np.ndim(code) == 0 else np.array(names)[code]

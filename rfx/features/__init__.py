@@ -1,0 +1,22 @@
+"""Feature maps. Each is a callable pytree from `(n, dim)` to `(n, width)` that knows its exact kernel."""
+
+from rfx.features._explicit import fourier_series, polynomial, radial
+from rfx.features._fourier import fourier
+from rfx.features._kernels import median_distance
+from rfx.features._map import FeatureMap
+from rfx.features._neural import neural, random_basis, relu
+from rfx.features._sketches import nystroem, polynomial_sketch
+
+__all__ = [
+    "FeatureMap",
+    "fourier",
+    "fourier_series",
+    "median_distance",
+    "neural",
+    "nystroem",
+    "polynomial",
+    "polynomial_sketch",
+    "radial",
+    "random_basis",
+    "relu",
+]

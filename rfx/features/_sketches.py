@@ -1,0 +1,72 @@
+"""Low-rank stand-ins for a kernel that are not averages of independent features."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rfx import random
+from rfx._errors import UsageError, whole_number
+from rfx._numerics import as_floats, keeps_precision
+from rfx.features._explicit import PolynomialKernel
+from rfx.features._kernels import Stationary, lengthscale_row
+from rfx.features._map import FeatureMap
+
+
+@keeps_precision
+def nystroem(
+    key: Array, x: Any, *, width: int, lengthscale: Any = 1.0, kernel: str = "gaussian"
+) -> FeatureMap:
+    """Nyström features on `width` landmarks drawn from the rows of `x` (Williams and Seeger 2001).
+
+    They are exact at the landmarks and below the kernel elsewhere: accurate, but not unbiased.
+    """
+    (x,) = as_floats(x=x)
+    if x.ndim != 2:
+        raise UsageError(f"x must have shape (rows, dim), not {x.shape}.")
+    width = whole_number("width (landmarks are rows of x)", width, 1, len(x))
+    limit = Stationary(kernel)
+    landmarks = x[jnp.argsort(random.words(key, (len(x),))[0])[:width]]
+    params = {"landmarks": landmarks, "lengthscale": lengthscale_row(lengthscale, x.shape[1]).astype(x.dtype)}
+    gram = limit(params, landmarks, landmarks)
+    # A ridge at the rounding level lets repeated landmarks factorise, and unlike a cut-off it is smooth.
+    jitter = 4 * width * jnp.finfo(x.dtype).eps
+    params["factor"] = jnp.linalg.cholesky(gram + jitter * jnp.eye(width, dtype=x.dtype))
+    return FeatureMap(params, x.shape[1], width, _Whitened(limit), limit)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Whitened:
+    kernel: Stationary
+
+    def __call__(self, params: dict[str, Any], x: Array) -> Array:
+        cross = self.kernel(params, params["landmarks"], x)
+        return jax.scipy.linalg.solve_triangular(params["factor"], cross, lower=True).T
+
+
+def polynomial_sketch(key: Array, *, dim: int, width: int, degree: int, offset: float = 1.0) -> FeatureMap:
+    """TensorSketch (Pham and Pagh 2013): an unbiased estimate of (offset + x·y)^degree at any width."""
+    dim, width = whole_number("dim", dim), whole_number("width", width)
+    kernel = PolynomialKernel.checked(degree, offset)
+    bins, signs = random.words(key, (kernel.degree, dim + bool(offset)))
+    params = {"bins": (bins % np.uint32(width)).astype(jnp.int32), "negated": signs & np.uint32(1) > 0}
+    return FeatureMap(params, dim, width, _TensorSketch(kernel, width), kernel)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TensorSketch:
+    kernel: PolynomialKernel
+    width: int
+
+    def __call__(self, params: dict[str, Any], x: Array) -> Array:
+        x = self.kernel.with_constant(x)
+
+        def spectrum(bins: Array, negated: Array) -> Array:
+            counts = jnp.zeros((len(x), self.width), x.dtype).at[:, bins].add(jnp.where(negated[None], -x, x))
+            return jnp.fft.rfft(counts)
+
+        spectra = jax.vmap(spectrum)(params["bins"], params["negated"])
+        return jnp.fft.irfft(jnp.prod(spectra, axis=0), self.width)

@@ -1,0 +1,164 @@
+"""scikit-learn estimators on rfx's features and solver. They need the `sklearn` extra."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rfx import features, solve
+from rfx._errors import UsageError, check_choice
+from rfx.features._kernels import KERNELS
+
+__all__ = ["RandomFeatures", "RandomFeaturesClassifier", "RandomFeaturesRegressor"]
+
+_FLOATS = [np.float64, np.float32]
+_MEDIAN_ROWS = 500
+
+
+def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
+    check_choice("kernel", estimator.kernel, (*KERNELS, "relu", "step", "erf"))
+    generator = check_random_state(estimator.random_state)
+    shape = {"dim": x.shape[1], "width": estimator.width}
+    with jax.enable_x64(True):
+        key = jax.random.key(generator.randint(2**31), impl="threefry2x32")
+        if estimator.kernel not in KERNELS:
+            made = features.neural(key, **shape, activation=estimator.kernel, bias=estimator.bias)
+            return jax.tree.map(np.asarray, made)
+        lengthscale = estimator.lengthscale
+        if isinstance(lengthscale, str) and lengthscale == "median":
+            distinct = np.unique(x, axis=0).astype(float)  # so that neither order nor repeats matter
+            lengthscale = (
+                features.median_distance(
+                    generator.permutation(distinct)[:_MEDIAN_ROWS], kernel=estimator.kernel
+                )
+                / 2
+            )
+        options = {name: getattr(estimator, name) for name in ("kernel", "form", "sampler")}
+        return jax.tree.map(np.asarray, features.fourier(key, **shape, lengthscale=lengthscale, **options))
+
+
+def _transform(estimator: Any, x: Any) -> np.ndarray:
+    check_is_fitted(estimator)
+    x = validate_data(estimator, x, dtype=_FLOATS, reset=False)
+    with jax.enable_x64(True):
+        return np.array(estimator.features_(x))
+
+
+class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Random features for a kernel of `rfx.features.fourier`, or for "relu", "step" or "erf".
+
+    The lengthscale "median" is half the median distance between rows. `bias` is for the three activations.
+    """
+
+    def __init__(
+        self,
+        width: int = 256,
+        *,
+        kernel: str = "gaussian",
+        lengthscale: Any = "median",
+        form: str = "phase",
+        sampler: str = "iid",
+        bias: float = 0.0,
+        random_state: Any = None,
+    ) -> None:
+        self.width, self.kernel, self.lengthscale, self.form = width, kernel, lengthscale, form
+        self.sampler, self.bias, self.random_state = sampler, bias, random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.features_ = _feature_map(self, validate_data(self, X, dtype=_FLOATS))
+        self._n_features_out = self.features_.width
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        return _transform(self, X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class _Model(BaseEstimator):
+    def __init__(
+        self,
+        width: int = 256,
+        *,
+        ridge: float = 1e-4,
+        fit_intercept: bool = True,
+        kernel: str = "gaussian",
+        lengthscale: Any = "median",
+        form: str = "phase",
+        sampler: str = "iid",
+        bias: float = 0.0,
+        random_state: Any = None,
+    ) -> None:
+        self.width, self.kernel, self.lengthscale, self.form = width, kernel, lengthscale, form
+        self.sampler, self.bias, self.random_state = sampler, bias, random_state
+        self.ridge, self.fit_intercept = ridge, fit_intercept
+
+    def _fit(self, x: np.ndarray, targets: np.ndarray, sample_weight: Any) -> Self:
+        weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != (len(x),) or not weights.sum() > 0:
+            raise UsageError(
+                f"sample_weight needs one weight for each of the {len(x)} rows, and cannot be all zero."
+            )
+        self.features_ = _feature_map(self, x[weights != 0])
+        with jax.enable_x64(True):
+            # Weights of mean 1 make a weight of 2 the same as a repeated row, as scikit-learn expects.
+            fit = solve.lstsq(
+                self.features_(x),
+                targets.astype(x.dtype),
+                self.ridge,
+                weights / weights.mean(),
+                intercept=self.fit_intercept,
+                equilibrate=False,
+            )
+        self.coef_, self.intercept_, self.rank_ = np.array(fit.coef).T, np.array(fit.intercept), int(fit.rank)
+        return self
+
+    def _predictor(self, x: Any) -> np.ndarray:
+        return _transform(self, x) @ self.coef_.T + self.intercept_
+
+
+class RandomFeaturesRegressor(RegressorMixin, _Model):
+    """Ridge regression on `RandomFeatures`. scikit-learn's `alpha` is rows × `ridge`."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True)
+        return self._fit(x, y, sample_weight)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predictor(X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class RandomFeaturesClassifier(ClassifierMixin, _Model):
+    """The same regression on one-hot labels; the largest output wins."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        x, y = validate_data(self, X, y, dtype=_FLOATS)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        return self._fit(x, np.eye(len(self.classes_))[labels], sample_weight)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        scores = self._predictor(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._predictor(X).argmax(axis=1)
+        return self.classes_[best]

@@ -1,0 +1,26 @@
+"""Solvers. All work under `jit` and `vmap`, and compute float64 input in float64."""
+
+from rfx.solve._descent import Descent, gradient_descent, network
+from rfx.solve._kernel_ridge import kernel_ridge
+from rfx.solve._likelihood import LikelihoodFit, likelihood_fit
+from rfx.solve._lstsq import Fit, lstsq
+from rfx.solve._ridge_path import RidgePath, ridge_path
+from rfx.solve._streaming import streaming_lstsq
+from rfx.solve._width_path import WidthPath, ridge_surface, width_path
+
+__all__ = [
+    "Descent",
+    "Fit",
+    "LikelihoodFit",
+    "RidgePath",
+    "WidthPath",
+    "gradient_descent",
+    "kernel_ridge",
+    "likelihood_fit",
+    "lstsq",
+    "network",
+    "ridge_path",
+    "ridge_surface",
+    "streaming_lstsq",
+    "width_path",
+]

@@ -1,0 +1,164 @@
+"""Fits at many widths, or many widths and ridges, for little more than the price of one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from rfx._errors import UsageError, whole_number
+from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, rarely, require
+from rfx.features._map import FeatureMap, unscaled_columns
+from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok
+from rfx.solve._ridge_path import several_ridges
+from rfx.solve._widths import head, spectral, tail
+from rfx.solve._widths.common import Design, Fits, Score, concatenate, take
+
+
+@pytree
+class WidthPath:
+    """One fit for each width along the first axis, and from `ridge_surface` each ridge along the second.
+
+    Attributes:
+        test: the predictions at the test rows, or whatever `score` made of them.
+        train_loss: the squared error, summed over outputs and averaged over rows.
+        coef_norm: the coefficients' Euclidean norm over all outputs.
+        cutoff: singular values below this share of the largest were treated as zero.
+        used_svd: where the quick route could not vouch for its answer, and an SVD gave it.
+        loo, gcv: from `ridge_surface` only; see `RidgePath`.
+    """
+
+    test: Any
+    train_loss: Array
+    coef_norm: Array
+    rank: Array
+    cutoff: Array
+    used_svd: Array
+    status_code: Array
+    loo: Array | None = None
+    gcv: Array | None = None
+
+    @property
+    def status(self) -> Any:
+        return decode(STATUSES, self.status_code)
+
+
+@keeps_precision
+def width_path(
+    x: Any,
+    y: Any,
+    test: Any,
+    *,
+    widths: Any,
+    features: FeatureMap | None = None,
+    score: Callable[[Array], Any] | None = None,
+) -> WidthPath:
+    """The minimum-norm least-squares fit on the first D columns, for each D in `widths`.
+
+    Args:
+        test: the rows to predict.
+        features: a nested feature map to apply to `x` and `test`. Each fit is then that of the map of its
+            own width. Without one, `x` and `test` are the columns themselves, and should share a scale.
+        score: turns one width's predictions into what is kept of them, such as a dict of losses.
+    """
+    return _path(x, y, test, widths, None, features, score)
+
+
+@keeps_precision
+def ridge_surface(
+    x: Any,
+    y: Any,
+    test: Any,
+    *,
+    widths: Any,
+    ridges: Any,
+    features: FeatureMap | None = None,
+    score: Callable[[Array], Any] | None = None,
+) -> WidthPath:
+    """`width_path` at every ridge too, with leave-one-out error, from one decomposition for each width."""
+    return _path(x, y, test, widths, ridges, features, score)
+
+
+def _path(
+    x: Any, y: Any, test: Any, widths: Any, ridges: Any, features: FeatureMap | None, score: Any
+) -> WidthPath:
+    require(lambda t: np.isfinite(t.astype(float)), test, "test holds NaN or infinity: remove those rows.")
+    problem, vector = checked_problem(x, y, 0.0 if ridges is None else ridges)
+    if ridges is not None:
+        several_ridges(problem)
+    test = as_floats(test=test)[0].astype(problem.x.dtype)
+    columns = problem.x.shape[1]
+    if test.ndim != 2 or test.shape[1] != columns:
+        raise UsageError(f"test must have shape (rows, {columns}) to match x, not {test.shape}.")
+    if features is not None:
+        if not getattr(features, "_unit_params", ()):
+            raise UsageError("features must be nested in width: fourier, relu, neural or random_basis.")
+        features._rows("x", problem.x)
+    if is_traced(widths) or np.ndim(widths) != 1 or not len(widths):
+        raise UsageError("widths must be a list of whole numbers, and cannot be traced.")
+    available = columns if features is None else features.width
+    asked = [whole_number("Each width", width, 1, available) for width in np.asarray(widths).tolist()]
+    ascending, places = np.unique(asked, return_inverse=True)
+    path = _solve(problem, test, features, tuple(ascending.tolist()), vector, score)
+    status = path.pop("status_code")
+    return WidthPath(status_code=status, **(path if np.array_equal(ascending, asked) else take(path, places)))
+
+
+@jax.jit(static_argnums=(3, 4, 5))
+def _solve(
+    problem: Problem,
+    test: Array,
+    features: FeatureMap | None,
+    ascending: tuple[int, ...],
+    vector: bool,
+    score: Any,
+) -> dict[str, Any]:
+    widths = np.array(ascending)
+    x, y = if_ok(problem.status, problem.x, 0), if_ok(problem.status, problem.y, 0)
+    if features is None:
+        train, test = x[:, : widths[-1]], test[:, : widths[-1]]
+    else:  # a map of width D divides its columns by √D: the fit is the same with a penalty D times as large
+        train, test = (unscaled_columns(features, rows, 0, int(widths[-1])) for rows in (x, test))
+    scale = jnp.asarray(np.ones_like(widths) if features is None else widths, x.dtype)
+    design = Design(train, y, test)
+
+    def scored(prediction: Array) -> Any:
+        prediction = if_ok(problem.status, prediction[:, 0] if vector else prediction)
+        return prediction if score is None else jax.tree.map(jnp.asarray, score(prediction))
+
+    surface = problem.ridge.ndim == 1
+    penalties = len(x) * scale[:, None] * if_ok(problem.status, problem.ridge, 0).reshape(1, -1)
+    quick, trusted = (
+        spectral.by_gram(design, widths, penalties, scored) if surface else _quick(design, widths, scored)
+    )
+
+    def repaired() -> Fits:
+        exact = spectral.by_svd(design, widths, penalties, ~trusted, scored)
+        exact = exact if surface else take(exact._replace(loo=None, gcv=None), (slice(None), 0))
+        return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(trusted, *pair), quick, exact)
+
+    fits = rarely(~trusted.all(), repaired, quick)
+    losses = {
+        "train_loss": fits.train_loss,
+        "coef_norm": jnp.sqrt(jax.vmap(jnp.multiply)(scale, fits.squared_norm)),
+        "loo": fits.loo,
+        "gcv": fits.gcv,
+    }
+    return {
+        **jax.tree.map(lambda value: if_ok(problem.status, value), losses),
+        "test": fits.test,
+        "rank": fits.rank,
+        "cutoff": default_cutoff(len(x), widths, x.dtype),
+        "used_svd": ~trusted,
+        "status_code": problem.status,
+    }
+
+
+def _quick(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+    boundary = min(head.head_width(len(design.y)), int(widths[-1]))
+    factors = head.factorise(design.train[:, :boundary], design.y)
+    near, far = widths[widths <= boundary], widths[widths > boundary]
+    parts = [(head.fits(factors, design, near, score), factors.trusted[near - 1])] if near.size else []
+    return concatenate(parts + ([tail.fits(factors, design, far, score)] if far.size else []))

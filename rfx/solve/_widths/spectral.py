@@ -1,0 +1,125 @@
+"""A decomposition at each width: the rank-revealing route, and the one that serves many ridges."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rfx._numerics import rarely
+from rfx.solve._problem import default_cutoff
+from rfx.solve._spectrum import Spectrum, shrink, truncated
+from rfx.solve._widths.common import Design, Fits, Score, concatenate, masked_run, pieces, score_each, take
+
+
+def _evaluate(spectrum: Spectrum, predict: Any, y: Array, penalties: Array, score: Score) -> Fits:
+    """`predict` maps (penalties, outputs, directions) coordinates to predictions."""
+    fits = shrink(spectrum, y, penalties)
+    scores = score_each(score, predict(fits.coordinates.transpose(0, 2, 1)))
+    rank = jnp.broadcast_to(spectrum.rank, penalties.shape)
+    return Fits(scores, fits.train_loss, jnp.sum(fits.coordinates**2, axis=(1, 2)), rank, fits.loo, fits.gcv)
+
+
+def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, score: Score) -> Fits:
+    """Fits of shape (widths, penalties) where `needed`, and zeros elsewhere.
+
+    Columns are folded into an n × n matrix as they pass, so the cost of a width does not grow with it.
+    """
+    rows = len(design.y)
+    size = min(rows, int(widths[-1]))
+    folds = np.arange(size, widths[-1], size)
+    # The steps, in order of column: a fit at each width, and a fold at the end of each full block.
+    ends = np.concatenate([widths, folds])
+    order = np.argsort(ends, kind="stable")
+    ends, is_fit, index = ends[order], order < len(widths), np.minimum(order, len(widths) - 1)
+    last_needed = jnp.max(jnp.where(needed, widths, 0))
+
+    def step(folded: Any, item: Any) -> tuple[Any, Fits]:
+        end, is_fit, wanted, penalties = item
+        first = (end - 1) // size * size
+
+        def so_far() -> list[Array]:
+            runs = [masked_run(matrix, first, end - first, size) for matrix in (design.train, design.test)]
+            return [jnp.concatenate(pair, axis=1) for pair in zip(folded, runs, strict=True)]
+
+        def fit() -> Fits:
+            train, test = so_far()
+            u, s, vt = jnp.linalg.svd(train, full_matrices=False)
+            spectrum = truncated(u, s, s > default_cutoff(rows, end, s.dtype) * s[0])
+            return _evaluate(spectrum, lambda z: z @ vt @ test.T, design.y, penalties, score)
+
+        def fold() -> tuple[Array, Array]:
+            train, test = so_far()
+            q, r = jnp.linalg.qr(train.T)
+            return r.T, test @ q
+
+        nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit))
+        result = rarely(is_fit & wanted, fit, nothing)
+        return rarely(~is_fit & (end < last_needed), fold, folded) if folds.size else folded, result
+
+    kept = rows if folds.size else 0
+    start = tuple(jnp.zeros((len(matrix), kept), matrix.dtype) for matrix in (design.train, design.test))
+    results = lax.scan(step, start, (ends, is_fit, needed[index], penalties[index]))[1]
+    return take(results, np.flatnonzero(is_fit))
+
+
+def by_gram(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
+    """The same from eigenvectors of a Gram matrix, which is quicker, and whether each can be trusted."""
+    rows = len(design.y)
+    # Narrow widths share a few padded sizes, so that compiling does not grow with their number.
+    sizes = np.select([widths <= rows // 4, widths <= rows // 2, widths < rows], [1, 2, 3], 4)
+    parts = [
+        (_wide if size == 4 else _narrow)(design, widths[sizes == size], penalties[sizes == size], score)
+        for size in np.unique(sizes)
+    ]
+    return concatenate(parts)
+
+
+def _resolved(gram: Array, size: Any) -> tuple[Array, Array, Array, Array]:
+    """The last `size` eigenpairs, and whether squaring left them over half their digits."""
+    values, vectors = jnp.linalg.eigh(gram, symmetrize_input=False)
+    kept = jnp.arange(len(gram)) >= len(gram) - size
+    trusted = values[len(gram) - size] > jnp.finfo(gram.dtype).eps ** 0.5 * values[-1]
+    return jnp.sqrt(jnp.where(kept & trusted, values, 1)), vectors, kept, trusted
+
+
+def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
+    train, test = design.train[:, : widths[-1]], design.test[:, : widths[-1]]
+    gram = train.T @ train
+
+    def fit(item: tuple[Array, Array]) -> tuple[Fits, Array]:
+        alive = (jnp.arange(len(gram)) < item[0]) & (jnp.diagonal(gram) > 0)
+        values, right, kept, trusted = _resolved(
+            jnp.where(alive[:, None] & alive[None], gram, 0), alive.sum()
+        )
+        right = jnp.where(alive[:, None], right, 0)
+        spectrum = truncated(train @ right / values[None], values, kept)
+        return _evaluate(spectrum, lambda z: z @ right.T @ test.T, design.y, item[1], score), trusted
+
+    return lax.map(fit, (widths, penalties))
+
+
+def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
+    rows = len(design.y)
+    size = min(rows, int(np.median(np.diff(widths, prepend=0))))
+    firsts, lengths, last_runs = pieces(widths, 0, size)
+
+    def add_run(products: tuple[Array, Array], run: Any) -> tuple[Any, tuple[Fits, Array]]:
+        train, test = (masked_run(matrix, run[0], run[1], size) for matrix in (design.train, design.test))
+        gram, cross = products[0] + train @ train.T, products[1] + train @ test.T
+
+        def fit() -> tuple[Fits, Array]:
+            values, left, _, trusted = _resolved(gram, rows)
+
+            def predict(z: Array) -> Array:
+                return z / values[None, None] @ left.T @ cross
+
+            return _evaluate(Spectrum(left, values), predict, design.y, run[3], score), trusted
+
+        return (gram, cross), lax.cond(run[2], fit, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(fit)))
+
+    steps = np.arange(len(firsts))
+    start = (jnp.zeros((rows, rows), design.y.dtype), jnp.zeros((rows, len(design.test)), design.y.dtype))
+    runs = (firsts, lengths, np.isin(steps, last_runs), penalties[np.searchsorted(last_runs, steps)])
+    return take(lax.scan(add_run, start, runs)[1], last_runs)

@@ -1,0 +1,15 @@
+"""Known answers to set simulations against. Each function says when it applies."""
+
+from rfx.theory._kernel_variance import fourier_variance, neural_variance
+from rfx.theory._plugin import log_mean_exp_bias, log_mean_exp_variance
+from rfx.theory._risk import gaussian_risk, random_features_risk, ridge_risk
+
+__all__ = [
+    "fourier_variance",
+    "gaussian_risk",
+    "log_mean_exp_bias",
+    "log_mean_exp_variance",
+    "neural_variance",
+    "random_features_risk",
+    "ridge_risk",
+]
