@@ -1,0 +1,1 @@
+"""From a trial and a grid to stored draws: plan, compile, execute, store."""

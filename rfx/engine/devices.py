@@ -1,0 +1,69 @@
+"""Where a run is computed, and with how much memory."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import subprocess
+from typing import Any
+
+import jax
+
+from rfx._errors import UsageError, check_choice
+from rfx._version import __version__
+from rfx.engine import machine
+
+_USABLE = 0.8  # of free memory: the rest is left for the draws and the compiler
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    devices: tuple[Any, ...]
+    threads: int  # chunks in flight at once
+    memory: int  # bytes, on each device if they have their own
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    def __str__(self) -> str:
+        first = self.devices[0]
+        if self.is_cpu and len(self.devices) == 1:
+            return f"cpu ({self.threads} {'core' if self.threads == 1 else 'cores'})"
+        return f"{len(self.devices)} x {first.platform} ({first.device_kind})"
+
+
+def choose(device: str | None, memory: Any, dtype: str) -> Resources:
+    if device is not None:
+        check_choice("device", device, ("cpu", "gpu", "tpu"))
+    try:
+        devices = tuple(jax.local_devices(backend=device))
+    except RuntimeError:
+        extra = "cuda" if device == "gpu" else "tpu"
+        raise UsageError(
+            f"device={device}, but JAX finds none here (it has {jax.default_backend()}). Install rfx's "
+            f"{extra!r} extra on a machine that has one, or use device=cpu."
+        ) from None
+    if devices[0].platform == "tpu" and dtype == "float64":
+        raise UsageError("A TPU has no float64 hardware: set dtype=float32, or device=cpu.")
+    if memory is not None:
+        budget = machine.parse_bytes("memory", memory)
+    elif all(stats := [one.memory_stats() for one in devices]):
+        budget = int(_USABLE * min(entry["bytes_limit"] - entry["bytes_in_use"] for entry in stats))
+    else:
+        budget = int(_USABLE * machine.free_memory())
+    alone_on_cpu = devices[0].platform == "cpu" and len(devices) == 1
+    return Resources(devices, machine.cores() if alone_on_cpu else 1, budget)
+
+
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy")}
+    return {"rfx": __version__, "python": platform.python_version(), **packages}
+
+
+def git_commit() -> str | None:
+    """The working folder's commit, if it is in a repository."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

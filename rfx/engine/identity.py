@@ -1,0 +1,122 @@
+"""Digests of what decides a run's draws, and how two runs' identities differ."""
+
+import functools
+import hashlib
+import inspect
+import re
+import textwrap
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rfx._files import plain
+
+FIELDS = (
+    "trial_digest",
+    "params",
+    "grid",
+    "seed",
+    "key_scheme",
+    "dtype",
+    "fixed",
+    "data_digest",
+    "block_size",
+)
+_WORDS = {"trial_digest": "the trial's source", "data_digest": "the data"}
+
+
+def _digest(*parts: Any) -> str:
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part.encode() if isinstance(part, str) else part)
+    return total.hexdigest()
+
+
+def arrays_digest(structure: str, arrays: list[np.ndarray]) -> str:
+    headers = [f"{array.dtype.str}{array.shape}" for array in arrays]
+    return _digest(
+        structure, *headers, *(np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays)
+    )
+
+
+def source_digest(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return _digest(source_digest(function.func), repr(described([function.args, function.keywords])))
+    function = inspect.unwrap(function)
+    if not inspect.isroutine(function) and not inspect.isclass(function):
+        function = type(function).__call__
+    # A lambda's source is its whole line, which may also hold the replicate count.
+    if getattr(function, "__name__", "") != "<lambda>":
+        try:
+            return _digest(textwrap.dedent(inspect.getsource(function)))
+        except (OSError, TypeError):
+            pass
+    code = getattr(function, "__code__", None)
+    return (
+        _digest(
+            _bytecode(code),
+            repr(described(getattr(function, "__defaults__", None))),
+            repr(described(getattr(function, "__kwdefaults__", None))),
+        )
+        if code
+        else _digest(plain(function))
+    )
+
+
+def _bytecode(code: types.CodeType) -> str:
+    constants = [
+        _bytecode(item)
+        if isinstance(item, types.CodeType)
+        else sorted(map(repr, item))
+        if isinstance(item, frozenset)
+        else item
+        for item in code.co_consts
+    ]
+    return repr((code.co_code, code.co_names, constants))
+
+
+def described(value: Any) -> Any:
+    """A parameter as JSON that differs whenever the parameter does."""
+    if isinstance(value, Mapping):
+        return {str(key): described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [described(item) for item in value]
+    if value is None or isinstance(value, bool | int | float | str | np.generic):
+        return plain(value)
+    if hasattr(value, "__array__"):
+        return f"<array {arrays_digest('', [np.asarray(value)])[:16]}>"
+    if inspect.isroutine(value) or isinstance(value, functools.partial):
+        return f"<function {source_digest(value)[:16]}>"
+    return f"<object {re.sub(r' at 0x[0-9a-f]+', '', repr(value))}>"
+
+
+def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
+    found = []
+    for field in FIELDS:
+        if field in _WORDS:
+            found += [_WORDS[field]] * (stored[field] != asked[field])
+        else:
+            found += _changes(field, stored[field], asked[field])
+    if not found and list(stored["grid"]) != list(asked["grid"]):
+        found.append(f"the order of the axes (stored {list(stored['grid'])})")
+    return found
+
+
+def _changes(name: str, stored: Any, asked: Any) -> list[str]:
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        keys = dict.fromkeys([*stored, *asked])
+        return [text for key in keys for text in _changes(f"{name}.{key}", stored.get(key), asked.get(key))]
+    if stored == asked:
+        return []
+    return [f"{name} (stored {_brief(stored)}, now {_brief(asked)})"]
+
+
+def _brief(value: Any) -> str:
+    return "unset" if value is None else textwrap.shorten(repr(value), 80, placeholder=" ...")
+
+
+def run_digest(manifest: Mapping[str, Any]) -> str:
+    """Stamped on every block, so that one copied from another run is noticed."""
+    return _digest(repr([manifest[field] for field in FIELDS]))[:16]

@@ -1,0 +1,53 @@
+"""The cores and memory that this process may use."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from rfx._errors import UsageError, is_number
+
+_CGROUP = Path("/sys/fs/cgroup")
+_PREFIXES = "KMGT"
+
+
+def cores() -> int:
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    if (allocated := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
+        limits.append(int(allocated))
+    if len(quota := _cgroup_numbers("cpu.max")) == 2:
+        limits.append(math.ceil(quota[0] / quota[1]))
+    return max(1, min(limits))
+
+
+def free_memory() -> int:
+    caps = _cgroup_numbers("memory.max")
+    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", cores())):
+        if (megabytes := os.environ.get(name, "")).isdigit() and int(megabytes):
+            caps.append(int(megabytes) * count * 2**20)
+    used = psutil.Process().memory_info().rss
+    return max(0, min([psutil.virtual_memory().available, *(cap - used for cap in caps)]))
+
+
+def _cgroup_numbers(name: str) -> list[int]:
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text().split()]
+    except (OSError, ValueError):  # no such controller, or "max"
+        return []
+
+
+def parse_bytes(name: str, given: Any) -> int:
+    if is_number(given) and given >= 1:
+        return int(given)
+    match = re.fullmatch(rf"(\d+\.?\d*)\s*([{_PREFIXES}]?)(I?)B?", str(given).strip().upper())
+    if not match or not float(match[1]):
+        raise UsageError(f"{name} must be a size such as 2GB or 512MiB, not {given!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** f" {_PREFIXES}".index(match[2] or " "))
+
+
+def format_bytes(size: float) -> str:
+    power = min(len(_PREFIXES), int(math.log10(max(size, 1)) + 0.001) // 3)
+    return f"{size / 1000**power:.3g} {f' {_PREFIXES}'[power].strip()}B"

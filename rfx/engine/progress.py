@@ -1,0 +1,53 @@
+"""Progress on standard error: a bar on a terminal, and plain lines elsewhere."""
+
+import datetime
+import sys
+import time
+from typing import Any, Self
+
+_FIRST_SECONDS = 1.0  # a quick sweep says nothing
+_LINE_SECONDS = 10.0
+
+
+def clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+class Progress:
+    def __init__(self, total: int, *, shown: bool = True, unit: str = "replicates") -> None:
+        self._total, self._shown, self._unit = total, shown, unit
+        self._done = 0.0
+        self._started = time.monotonic()
+        self._next_line = self._started + _FIRST_SECONDS
+        self._bar: Any = None
+        self._spoke = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def advance(self, amount: float) -> None:
+        self._done += amount
+        now, finished = time.monotonic(), self._done >= self._total
+        if not self._shown or not (now >= self._next_line or (finished and self._spoke)):
+            return
+        self._spoke, elapsed = True, now - self._started
+        left = clock(elapsed * max(self._total - self._done, 0) / self._done) if self._done else "unknown"
+        counts = f"{round(self._done, 2):,.10g}/{self._total:,} {self._unit}"
+        text = f"{counts}, {clock(elapsed)} elapsed, {left} left"
+        if not sys.stderr.isatty():
+            print(text, file=sys.stderr, flush=True)
+            self._next_line = now + _LINE_SECONDS
+            return
+        if self._bar is None:
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(), "{task.description}", console=console.Console(stderr=True)
+            )
+            self._bar.add_task(text, total=self._total)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=self._done, description=text)

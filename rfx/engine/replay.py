@@ -1,0 +1,116 @@
+"""Recomputing one replicate alone."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from rfx._errors import UsageError, imported, whole_number
+from rfx.engine import analysis, identity
+from rfx.engine.agreement import agree
+from rfx.engine.plan import Plan, make_plan
+from rfx.engine.run import Run
+from rfx.engine.tracing import replicate_function
+from rfx.reduce._sample import REPLICATE
+from rfx.streams.keys import Ledger
+
+
+def replay(
+    run: Run,
+    replicate: int,
+    *,
+    trial: Callable[..., Any] | None = None,
+    params: Mapping[str, Any] | None = None,
+    data: Any = None,
+    jit: bool = True,
+) -> pd.DataFrame:
+    """Recompute a replicate in every cell: a row for each value, with `stored`, `replayed` and `agrees`.
+
+    With `jit=False` the trial sees concrete values, so `print` and `breakpoint` work inside it. A loaded run
+    needs its `data` again, its `trial` if that cannot be imported, and any `params` that JSON cannot hold.
+    """
+    replicate = whole_number("replicate", replicate, 0, run.draws.sizes[REPLICATE] - 1)
+    plan = _plan(run, trial, params, data)
+    stored, present = run.draws.sel({REPLICATE: replicate}, drop=True), run._sample.where_present()
+    frames = []
+    for cell in plan.cells():
+        if not present.sel(
+            {REPLICATE: replicate} | {axis: cell[axis] for axis in cell if axis in present.dims}
+        ):
+            continue
+        fresh = _recompute(plan, cell, replicate, jit)
+        for name, layout in run.manifest["quantities"].items():
+            old = stored[name].sel({axis: [value] for axis, value in cell.items()})
+            old = old.transpose(*cell, *plan.inner_axes, *layout["dims"])
+            if name not in fresh or fresh[name].size != old.size:
+                raise UsageError(
+                    f"The trial no longer returns {name!r} in its stored shape, so it cannot be compared."
+                )
+            new = fresh[name].reshape(old.shape)
+            labels = np.meshgrid(*(old[dim].values for dim in old.dims), indexing="ij")
+            columns = {dim: values.ravel() for dim, values in zip(old.dims, labels, strict=True)}
+            columns |= {
+                "stored": old.values.ravel(),
+                "replayed": new.ravel(),
+                "agrees": agree(old.values, new, plan.dtype).ravel(),
+            }
+            frames.append(pd.DataFrame(columns).assign(quantity=name))
+    if not frames:
+        raise UsageError(f"Replicate {replicate} has not been computed in any cell.")
+    table, last = pd.concat(frames, ignore_index=True), ["quantity", "stored", "replayed", "agrees"]
+    return table[[*(column for column in table if column not in last), *last]]
+
+
+def _plan(run: Run, trial: Any, params: Any, data: Any) -> Plan:
+    manifest, known = run.manifest, run._plan
+    if known is None and trial is None and "<" in manifest["trial"]:
+        raise UsageError(
+            f"The trial {manifest['trial']} cannot be imported: pass it to rfx.replay as trial=."
+        )
+    plan = make_plan(
+        trial or (known.trial if known else imported("the trial", manifest["trial"])),
+        seed=manifest["seed"],
+        grid=known.grid
+        if known
+        else {
+            axis: run.draws[axis].values if "inf" in values else values
+            for axis, values in manifest["grid"].items()
+        },
+        params={**(known.params if known else manifest["params"]), **(params or {})},
+        data=_stored_data(manifest, known, data),
+        fixed=manifest["fixed"],
+        dtype=manifest["dtype"],
+    )
+    now = plan.identity() | {name: manifest[name] for name in ("trial_digest", "block_size")}
+    if changed := identity.differences(manifest, now):
+        raise UsageError(
+            f"These are not the run's inputs. What differs: {'; '.join(changed)}. Pass its own data= and "
+            "params=."
+        )
+    return plan
+
+
+def _stored_data(manifest: Mapping[str, Any], known: Plan | None, data: Any) -> Any:
+    if data is None and known is None and manifest["data_digest"]:
+        raise UsageError("A run stores only a digest of its data: pass the data to rfx.replay as data=.")
+    return known.data if data is None and known else data
+
+
+def _recompute(plan: Plan, cell: Mapping[str, Any], replicate: int, jit: bool) -> dict[str, np.ndarray]:
+    layout: dict[str, Any] = {}
+    function = replicate_function(plan, cell, Ledger(plan.fixed), layout, batched=jit)
+    with plan.scope(), contextlib.nullcontext() if jit else jax.disable_jit():
+        arguments = [
+            jnp.asarray(leaf)
+            for leaf in (np.uint32(plan.seed), np.uint32(replicate), *jax.tree.leaves(plan.data))
+        ]
+        if jit:
+            function = jax.jit(
+                analysis.safe_function(jax.make_jaxpr(function)(*arguments), jax.default_backend() == "cpu")
+            )
+        outputs = function(*arguments)
+        return {name: np.asarray(output) for name, output in zip(layout, outputs, strict=True)}

@@ -1,0 +1,39 @@
+"""Reductions: inspectable data that turns draws into an estimate with an SE, an interval and a contract.
+
+Pass one to `run.estimate`, or call its `apply` on an array. `level` is the interval's, 0.95 by default.
+"""
+
+from rfx.reduce._basic import interquartile_mean, mean, median, proportion, quantile, sd, statistic, variance
+from rfx.reduce._compare import difference, precision_gain, selected
+from rfx.reduce._dependent import clustered_mean, sequence_mean
+from rfx.reduce._reduction import Reduction
+from rfx.reduce._simulation import bias, coverage, empirical_se, model_se, mse, power, relative_bias, rmse
+from rfx.reduce._smooth import controlled_mean, function_of_mean, ratio
+
+__all__ = [
+    "Reduction",
+    "bias",
+    "clustered_mean",
+    "controlled_mean",
+    "coverage",
+    "difference",
+    "empirical_se",
+    "function_of_mean",
+    "interquartile_mean",
+    "mean",
+    "median",
+    "model_se",
+    "mse",
+    "power",
+    "precision_gain",
+    "proportion",
+    "quantile",
+    "ratio",
+    "relative_bias",
+    "rmse",
+    "sd",
+    "selected",
+    "sequence_mean",
+    "statistic",
+    "variance",
+]

@@ -1,0 +1,161 @@
+"""Location and spread."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rfx._errors import UsageError, real_number, whole_number
+from rfx._files import plain
+from rfx.contract.contract import Wording
+from rfx.reduce import _intervals
+from rfx.reduce._intervals import Summary
+from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._sample import Sample
+
+STUDENT = "SE = SD/√{n}, with Student's t interval"
+FINITE_VARIANCE = (
+    "Their variance is finite; the interval is exact for normal draws, and else as the count grows"
+)
+FINITE_KURTOSIS = (
+    "Their fourth moment is finite; the interval is approximate, and too short for few skewed draws"
+)
+WILSON = "SE = √(p(1 − p)/{n}), with Wilson's interval"
+
+
+def on_draws(
+    summarise: Callable[..., Summary], wording: Wording, **needs: Any
+) -> Callable[[Sample, str], Recipe]:
+    return lambda sample, name: Recipe([sample.quantity(name)], summarise, wording, **needs)
+
+
+def mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The mean, with Student's t interval."""
+    wording = Wording(
+        "The expected value of {q}",
+        f"The sample mean; {STUDENT}",
+        validity=FINITE_VARIANCE,
+        boundary="The interval is for the mean, and does not say where one replicate will fall",
+    )
+    return reduction("mean", name, level, on_draws(_intervals.mean, wording))
+
+
+def _spread(word: str, estimator: str) -> Wording:
+    return Wording(
+        f"The {word} of {{q}} between replicates",
+        f"{estimator}; its SE uses the sample's fourth moment, and the interval is Bonett's",
+        "{n} − 1",
+        FINITE_KURTOSIS,
+        "This is the spread of single replicates, not the uncertainty of their mean",
+    )
+
+
+def variance(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The variance between replicates. Its SE does not assume normality."""
+    wording = _spread("variance", "The unbiased sample variance")
+    return reduction("variance", name, level, on_draws(_intervals.variance, wording, moments=4, enough=20))
+
+
+def sd(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The standard deviation between replicates. Its SE does not assume normality."""
+
+    def summarise(level: float, x: np.ndarray) -> Summary:
+        return _intervals.square_root(_intervals.variance(level, x))
+
+    wording = _spread("standard deviation", "The root of the unbiased sample variance")
+    return reduction("sd", name, level, on_draws(summarise, wording, moments=4, enough=20))
+
+
+def _order_statistic(word: str, q: float) -> Callable[[Sample, str], Recipe]:
+    wording = Wording(
+        f"The {word} of {{q}} over replicates",
+        f"The sample {word}; the interval is two order statistics, and the SE is its width in normal units",
+        "none ({n} replicates are ranked)",
+        "The interval covers at least at its level for any distribution; the SE needs a smooth one",
+        f"The {word} is not the mean, which may be far from it or infinite",
+    )
+    summarise = functools.partial(_intervals.quantile, q=q)
+    return on_draws(summarise, wording, moments=0, enough=2, orders_infinities=True)
+
+
+def median(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The median, with a distribution-free interval. At level 0.95 that takes six replicates."""
+    return reduction("median", name, level, _order_statistic("median", 0.5))
+
+
+def quantile(name: str | None = None, *, q: float, level: float = 0.95) -> Reduction:
+    """The `q` quantile, with a distribution-free interval."""
+    q = real_number("q", q, above=0, below=1)
+    return reduction("quantile", name, level, _order_statistic(f"{q:g} quantile", q), f"{q:g}", q=q)
+
+
+def interquartile_mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The mean of the middle half of the draws."""
+    wording = Wording(
+        "The mean of {q} between its quartiles",
+        "The mean after trimming a quarter from each end; the SE is from the winsorised SD, with Student's t",
+        "the middle half of {n}",
+        "The interval is approximate, and needs no moments",
+        "It ignores both tails, so it says nothing of the mean or of rare failures",
+    )
+    recipe = on_draws(_intervals.interquartile_mean, wording, moments=0, enough=8, orders_infinities=True)
+    return reduction("interquartile_mean", name, level, recipe)
+
+
+def proportion(name: str | None = None, *, level: float = 0.95) -> Reduction:
+    """The share of replicates in which a 0-or-1 quantity is 1, with Wilson's interval."""
+
+    def recipe(sample: Sample, name: str) -> Recipe:
+        draws = sample.quantity(name)
+        if (other := np.isfinite(draws.values) & (draws.values != 0) & (draws.values != 1)).any():
+            raise UsageError(
+                f"A proportion needs draws of 0 or 1, but {name} holds {draws.values[other][0]}: use mean."
+            )
+        wording = Wording("The probability that {q} is 1", f"The share of replicates; {WILSON}")
+        return Recipe([draws], _intervals.proportion, wording, moments=0)
+
+    return reduction("proportion", name, level, recipe)
+
+
+def statistic(
+    function: Callable[[np.ndarray], float],
+    name: str | None = None,
+    *,
+    resamples: int = 999,
+    seed: int = 0,
+    level: float = 0.95,
+) -> Reduction:
+    """Any function of one cell's draws, by a seeded percentile bootstrap in bounded memory."""
+    if not callable(function):
+        raise UsageError(
+            f"statistic takes the function first and then the quantity's name, not {function!r}."
+        )
+    resamples, seed = whole_number("resamples", resamples, 39), whole_number("seed", seed, 0, 2**32 - 1)
+
+    def summarise(level: float, x: np.ndarray) -> Summary:
+        generator, count = np.random.default_rng(seed), x.shape[1]
+        value = np.array([function(row.copy()) for row in x], dtype=float)
+        if value.ndim != 1:
+            raise UsageError(
+                f"The statistic must return one number, not an array of shape {value.shape[1:]}."
+            )
+        replicas = np.empty((len(x), resamples))
+        for index in range(resamples):
+            replicas[:, index] = [function(row) for row in x[:, generator.integers(count, size=count)]]
+        low, high = np.quantile(replicas, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
+        return Summary(value, _intervals.sd_of(replicas), low, high)
+
+    wording = Wording(
+        f"The value of {plain(function)} on the distribution of {{q}}",
+        f"That function of the sample; SE and percentile interval from {resamples} resamples with seed "
+        f"{seed}",
+        "the function's own, on {n} replicates",
+        "The function is smooth in the distribution: the bootstrap fails for extremes such as the maximum",
+        "The interval is not corrected for the statistic's bias",
+    )
+    suffix = getattr(function, "__name__", "").strip("<>")
+    recipe = on_draws(summarise, wording, enough=30)
+    return reduction(
+        "statistic", name, level, recipe, suffix, function=function, resamples=resamples, seed=seed
+    )

@@ -1,0 +1,287 @@
+"""Comparing cells, quantities and runs, and choosing among cells."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from rfx._errors import UsageError, check_choice
+from rfx.contract.contract import Wording
+from rfx.reduce import _intervals
+from rfx.reduce._basic import FINITE_VARIANCE, STUDENT
+from rfx.reduce._intervals import Summary
+from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._sample import REPLICATE, Sample, as_sample, select
+from rfx.reduce._tails import heavy_tails
+
+
+class _Side(NamedTuple):
+    draws: xr.DataArray
+    present: xr.DataArray
+    words: str
+
+
+def _side(sample: Sample, name: str, labels: Mapping[str, Any] | None) -> _Side:
+    draws, labels = sample.quantity(name), labels or {}
+    place = "".join(f" at {axis}={label}" for axis, label in labels.items())
+    return _Side(
+        select(draws, labels, among=draws), select(sample.where_present(), labels, among=draws), name + place
+    )
+
+
+def _sides(
+    sample: Sample, second: Sample, name: str, other: str | None, at: Any, against: Any
+) -> tuple[_Side, _Side]:
+    if second is sample and other in (None, name) and not against:
+        raise UsageError("Say what to compare with: other= a quantity, against= a cell, or baseline= a run.")
+    first, reference = (
+        _side(sample, name, at),
+        _side(second, other or name, {**(at or {}), **(against or {})}),
+    )
+    if second is sample and other in (None, name) and len(against) == 1 and not set(against) & set(at or {}):
+        ((axis, label),) = against.items()  # a cell is not compared with itself
+        rest = {axis: [value for value in first.draws[axis].values.tolist() if value != label]}
+        present = first.present.sel(rest) if axis in first.present.dims else first.present
+        first = first._replace(draws=first.draws.sel(rest), present=present)
+    for axis in set(first.draws.dims) & set(reference.draws.dims) - {REPLICATE}:
+        if set(first.draws[axis].values.tolist()) != set(reference.draws[axis].values.tolist()):
+            raise UsageError(
+                f"The two sides have different values of {axis}: pick one with at= and against=."
+            )
+    return first, reference
+
+
+def _why_unpaired(sample: Sample, second: Sample) -> str | None:
+    ours, theirs = sample.randomness, second.randomness
+    if ours is None or theirs is None:
+        return "no seeds are recorded"
+    for field in ("seed", "key_scheme", "dtype"):
+        if getattr(ours, field) != getattr(theirs, field):
+            return f"{field} differs ({getattr(ours, field)} and {getattr(theirs, field)})"
+    return None if set(ours.varied) & set(theirs.varied) else "no stream is redrawn in both"
+
+
+def _paired(level: float, x: np.ndarray, y: np.ndarray) -> Summary:
+    summary, first, second = _intervals.mean(level, x - y), _intervals.sd_of(x), _intervals.sd_of(y)
+    removed = 1 - summary.details["sd"] ** 2 / (first**2 + second**2)
+    details = {"sd_first": first, "sd_second": second, "sd_difference": summary.details["sd"]}
+    return summary._replace(details=details | {"variance_removed": removed})
+
+
+def _welch(level: float, x: np.ndarray, is_second: np.ndarray) -> Summary:
+    """The two samples lie end to end in `x`."""
+    sides = [x[:, is_second[0] == side] for side in (0, 1)]
+    if not all(side.size for side in sides):
+        return Summary(*np.full((4, len(x)), np.nan))
+    spreads = [_intervals.sd_of(side) for side in sides]
+    shares = [spread**2 / side.shape[1] for spread, side in zip(spreads, sides, strict=True)]
+    total = shares[0] + shares[1]
+    degrees = 1 / sum(
+        (share / total) ** 2 / (side.shape[1] - 1) for share, side in zip(shares, sides, strict=True)
+    )
+    value = sides[0].mean(axis=1) - sides[1].mean(axis=1)
+    summary = _intervals.student(
+        value,
+        np.sqrt(total),
+        np.where(total > 0, degrees, 1),
+        level,
+        sd_first=spreads[0],
+        sd_second=spreads[1],
+        variance_removed=np.zeros(len(x)),
+    )
+    indices, heavy = zip(*(heavy_tails(side, 2) for side in sides), strict=True)
+    faults = {"heavy_tail": heavy[0] | heavy[1], "constant": total == 0}
+    faults["too_few"] = np.full(len(x), min(side.shape[1] for side in sides) < 5)
+    return summary._replace(details={**summary.details, "tail_index": np.fmin(*indices)}, faults=faults)
+
+
+def difference(
+    name: str | None = None,
+    *,
+    other: str | None = None,
+    at: Mapping[str, Any] | None = None,
+    against: Mapping[str, Any] | None = None,
+    baseline: Any = None,
+    paired: bool | None = None,
+    level: float = 0.95,
+) -> Reduction:
+    """The mean of `name` in the cell `at`, less that of `other` in the cell `against` of the run `baseline`.
+
+    It is paired where the recorded seeds, streams and dtype show that it is, and Welch's otherwise.
+    `paired=True` insists, and for plain arrays declares that rows match. `details` holds both marginal SDs
+    and `variance_removed`, the share of the unpaired variance that pairing took away.
+    """
+
+    def recipe(sample: Sample, name: str) -> Recipe:
+        second = sample if baseline is None else as_sample(baseline, other or name)
+        first, reference = _sides(sample, second, name, other, at, against)
+        reason, recorded = _why_unpaired(sample, second), bool(sample.randomness and second.randomness)
+        if paired and reason and recorded:
+            raise UsageError(
+                f"These runs are not paired: {reason}. Leave out paired=True for Welch's comparison."
+            )
+        if paired is False and not reason:
+            raise UsageError(
+                "These draws share their keys, so Welch's SE would be wrong: leave out paired=False."
+            )
+        elsewhere = "" if baseline is None else " in the baseline"
+        if baseline is not None and (theirs := second.randomness):
+            elsewhere += f" (seed {theirs.seed}; held streams: {', '.join(theirs.fixed) or 'none'})"
+        target = f"The expected value of {first.words}, less that of {reference.words}{elsewhere}"
+        boundary = "An interval that holds 0 does not show that the two are equal"
+        warnings = () if baseline is None else second.warnings
+        if paired or not reason:
+            grounds = "as declared" if reason else "as seed, streams and dtype agree"
+            wording = Wording(
+                target,
+                f"Paired, {grounds}: the mean difference; {STUDENT}",
+                "{n} pairs",
+                FINITE_VARIANCE,
+                boundary,
+            )
+            x, y = xr.align(first.draws, reference.draws, join="inner")
+            if (
+                unmatched := first.draws.sizes[REPLICATE]
+                + reference.draws.sizes[REPLICATE]
+                - 2 * x.sizes[REPLICATE]
+            ):
+                if reason:
+                    raise UsageError(f"These draws cannot be paired: {unmatched} rows have no partner.")
+                warnings += (
+                    f"unpaired replicates left out: {unmatched} have no partner in the shorter run.",
+                )
+            return Recipe(
+                [x, y],
+                _paired,
+                wording,
+                watched=np.subtract,
+                present=first.present & reference.present,
+                warnings=warnings,
+            )
+        wording = Wording(
+            target,
+            (f"Welch's comparison, as {reason}: the difference of the two means, with Satterthwaite's t"),
+            "each side's own count, of {n} draws in all",
+            (f"The two sides are independent. {FINITE_VARIANCE}"),
+            boundary,
+        )
+        x, is_second = _end_to_end(first.draws, reference.draws)
+        present = _end_to_end(first.present, reference.present)[0]
+        return Recipe([x, is_second], _welch, wording, moments=0, present=present, warnings=warnings)
+
+    options = {"other": other, "at": at, "against": against, "paired": paired}
+    source = None if baseline is None else str(getattr(baseline, "folder", None) or "draws in memory")
+    return reduction("difference", name, level, recipe, **options, baseline=source)
+
+
+def _end_to_end(first: xr.DataArray, second: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
+    sides = xr.broadcast(*xr.align(first, second, join="left", exclude=[REPLICATE]), exclude=[REPLICATE])
+    joined = xr.concat(sides, REPLICATE, join="exact")
+    joined = joined.assign_coords({REPLICATE: np.arange(joined.sizes[REPLICATE])})
+    return joined, joined[REPLICATE] >= first.sizes[REPLICATE]
+
+
+def precision_gain(
+    name: str | None = None,
+    *,
+    other: str | None = None,
+    against: Mapping[str, Any] | None = None,
+    level: float = 0.95,
+) -> Reduction:
+    """The percentage by which precision (1/variance) exceeds that of `other`, or of the cell `against`.
+
+    Replicates are paired by their number.
+    """
+
+    def summarise(level: float, x: np.ndarray, y: np.ndarray) -> Summary:
+        count, ours, theirs = np.float64(x.shape[1]), _intervals.sd_of(x), _intervals.sd_of(y)
+        products = (x - x.mean(axis=1, keepdims=True)) * (y - y.mean(axis=1, keepdims=True))
+        correlation = products.sum(axis=1) / (count - 1) / (ours * theirs)
+        ratio, log_se = (theirs / ours) ** 2, 2 * np.sqrt(np.maximum(1 - correlation**2, 0) / (count - 1))
+        ends = _intervals.student(np.log(ratio), log_se, count - 2, level)[2:4]
+        normal = [_intervals.normal_variance(level, side).faults["not_normal"] for side in (x, y)]
+        low, high = (100 * np.expm1(end) for end in ends)
+        return Summary(
+            100 * (ratio - 1), 100 * ratio * log_se, low, high, faults={"not_normal": normal[0] | normal[1]}
+        )
+
+    def recipe(sample: Sample, name: str) -> Recipe:
+        first, reference = _sides(sample, sample, name, other, None, against)
+        wording = Wording(
+            f"100 × (the variance of {reference.words} over that of {{q}}, less 1)",
+            "The ratio of paired sample variances, with a normal-theory SE and a t interval on the log scale",
+            "{n} − 1",
+            "Each pair is bivariate normal",
+            "A biased method can be the more precise one",
+        )
+        present = first.present & reference.present
+        return Recipe(
+            [first.draws, reference.draws], summarise, wording, moments=4, enough=20, present=present
+        )
+
+    return reduction("precision_gain", name, level, recipe, other=other, against=against)
+
+
+_SELECTIONS = {
+    "within": "chosen within each replicate",
+    "split": "chosen on the mean of the even replicates and reported on the odd ones",
+    "pooled": "chosen on the mean of the very replicates that are reported",
+}
+
+
+def selected(
+    name: str | None = None,
+    *,
+    over: str,
+    by: str,
+    how: str = "within",
+    best: str = "min",
+    level: float = 0.95,
+) -> Reduction:
+    """The mean of `name` at the value of the axis `over` where `by` is best ("min" or "max").
+
+    `how` is "within" (choose in each replicate, as on a validation set), "split" (choose on half the
+    replicates and report the rest) or "pooled". What reports the draws that it chose on is marked optimistic.
+    """
+    check_choice("how", how, _SELECTIONS)
+    check_choice("best", best, ("min", "max"))
+
+    def recipe(sample: Sample, name: str) -> Recipe:
+        draws, criterion = xr.broadcast(sample.quantity(name), sample.quantity(by))
+        check_choice("axis", over, [dim for dim in draws.dims if dim != REPLICATE])
+        present = sample.where_present()
+        present = reported = present.all(over) if over in present.dims else present
+        if how != "within":
+            choosing = present & (present[REPLICATE] % 2 == 0) if how == "split" else present
+            reported = present & ~choosing if how == "split" else present
+            criterion = criterion.where(choosing, 0).sum(REPLICATE, skipna=False)
+        choice = (criterion if best == "min" else -criterion).fillna(np.inf).argmin(over)
+        chosen = draws.isel({over: choice}).where(criterion.notnull().all(over))
+        columns = [chosen.drop_vars(over)]
+        if how != "within" and draws[over].dtype.kind in "iuf":
+            columns.append(draws[over].isel({over: choice}).drop_vars(over))
+        optimistic = how == "pooled" or (how == "within" and by == name)
+        wording = Wording(
+            f"The expected value of {{q}} at the {over} with the {best}imum {by}, {_SELECTIONS[how]}",
+            f"The mean of the chosen draws; {STUDENT}",
+            validity=FINITE_VARIANCE
+            + (f". {by} does not use the data behind {{q}}" if how == "within" else ""),
+            boundary=(
+                "OPTIMISTIC: the choice saw the reported draws, so the value is biased and the interval "
+                "too short"
+            )
+            if optimistic
+            else f"It describes this way of choosing, not the truly best {over}",
+        )
+
+        def summarise(level: float, x: np.ndarray, *labels: np.ndarray) -> Summary:
+            summary = _intervals.mean(level, x)
+            return summary._replace(
+                details={**summary.details, **({"chosen": labels[0][:, 0]} if labels else {})}
+            )
+
+        warnings = ("optimistic selection: choose on another quantity, or use how='split'.",) * optimistic
+        return Recipe(columns, summarise, wording, present=reported, warnings=warnings)
+
+    return reduction("selected", name, level, recipe, how, over=over, by=by, how=how, best=best)

@@ -1,0 +1,101 @@
+"""An estimate, and its forms as a table."""
+
+import dataclasses
+import html
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from rfx.contract.contract import Contract
+
+if TYPE_CHECKING:
+    from rfx.reduce._reduction import Reduction
+
+COLUMNS = (
+    "quantity",
+    "reduction",
+    "value",
+    "se",
+    "low",
+    "high",
+    "level",
+    "replicates",
+    "nonfinite",
+    "warning",
+)
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Estimate:
+    """A value for each cell, its Monte Carlo standard error, its interval and its contract.
+
+    Attributes:
+        se: the standard error of `value`. The spread of the draws is `details.sd`, or `rfx.reduce.sd`.
+        replicates, nonfinite: how many draws entered each cell, and how many were NaN or infinite.
+        warning: each cell's warnings in short. `warnings` has a sentence for each kind.
+        details: what else the reduction found, such as a tail index or the variance that pairing removed.
+        label: the quantity's name in figures.
+    """
+
+    quantity: str
+    reduction: "Reduction"
+    value: xr.DataArray
+    se: xr.DataArray
+    low: xr.DataArray
+    high: xr.DataArray
+    replicates: xr.DataArray
+    nonfinite: xr.DataArray
+    warning: xr.DataArray
+    warnings: tuple[str, ...]
+    details: xr.Dataset
+    contract: Contract
+    label: str
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each cell that has draws, with the columns of `estimates.csv`."""
+        axes = self.value.dims
+        places = np.indices(self.value.shape).reshape(len(axes), self.value.size)
+        columns: dict[Any, Any] = {
+            axis: self.value[axis].values[place] for axis, place in zip(axes, places, strict=True)
+        }
+        constants = {
+            "quantity": self.quantity,
+            "reduction": self.reduction.label,
+            "level": self.reduction.level,
+        }
+        for name in COLUMNS:
+            columns[name] = constants[name] if name in constants else getattr(self, name).values.ravel()
+        return pd.DataFrame(columns).loc[lambda frame: frame.replicates > 0]
+
+    def _title(self) -> str:
+        return (
+            f"{self.reduction.label} of {self.quantity}, with its SE and {self.reduction.level * 100:g}% "
+            "interval"
+        )
+
+    def _shown(self) -> pd.DataFrame:
+        frame = self.to_frame()
+        for name in self.details.data_vars:
+            if name != "tail_index":
+                frame.insert(
+                    frame.columns.get_loc("level"), name, self.details[name].values.ravel()[frame.index]
+                )
+        idle = [name for name in ("nonfinite", "warning") if not frame[name].astype(bool).any()]
+        return frame.drop(columns=["quantity", "reduction", "level", *idle])
+
+    def __repr__(self) -> str:
+        table = self._shown().to_string(index=False, max_rows=40, float_format="{:.5g}".format)
+        warnings = [f"Warning: {text}" for text in self.warnings]
+        return "\n".join([self._title(), table, *warnings, "", str(self.contract)])
+
+    def _repr_html_(self) -> str:
+        table = self._shown().to_html(index=False, max_rows=40, float_format="{:.5g}".format)
+        warnings = "".join(f"<p><b>Warning:</b> {html.escape(text)}</p>" for text in self.warnings)
+        rows = "".join(
+            f"<dt>{html.escape(name)} ({source})</dt><dd>{html.escape(text)}</dd>"
+            for name, text, source in self.contract.rows()
+        )
+        contract = f"<details><summary>Contract</summary><dl>{rows}</dl></details>"
+        return f"<p><b>{html.escape(self._title())}</b></p>{table}{warnings}{contract}"

@@ -1,0 +1,1 @@
+"""Named sources of randomness, and designs that cross them inside one replicate."""
