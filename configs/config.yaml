@@ -1,0 +1,63 @@
+defaults:
+  - _self_
+  - data: none
+  - features: none
+  - cluster: local
+  - experiment: double_descent
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+# The experiment. docs/configuration.md explains every key.
+name: sweep
+description: null
+trial: null # module:function
+import_path: []
+grid: {}
+params: {}
+fixed: []
+replicates: 100
+until: null
+seed: 0
+dtype: float64
+block_size: null
+reductions: [mean]
+claims: {}
+figure: {}
+
+# Where and how it runs. None of this changes the draws.
+out: null
+device: null
+memory: null
+shard: null
+dry_run: false
+compile_cache: true
+
+hydra:
+  run:
+    dir: .
+  sweep:
+    dir: runs/.multirun/${now:%Y%m%d-%H%M%S-%f}
+  output_subdir: null
+  help:
+    app_name: rfx sweep
+    template: |
+      usage: rfx sweep [EXPERIMENT.yaml] [group=option ...] [key=value ...] [--multirun] [--cfg job]
+
+      Run an experiment. With no arguments: double descent on the bundled digits.
+
+        rfx sweep experiment=plugin_bias params.sigma=2 replicates=1e5
+        rfx sweep data=table data.path=houses.csv data.target=price grid.width=1..2000
+        rfx sweep out=runs/big cluster=slurm cluster.tasks=16
+
+      Groups (rfx list describes the experiments):
+
+      $APP_CONFIG_GROUPS
+      Keys:
+
+        grid.NAME=     an axis: [1,2,3], 1..100, linspace(0,1,11), logspace(1e-6,1,7), logrange(10,4000,40)
+        params.NAME=   one value for an argument of the trial
+        replicates=    seed=    dtype=float64|float32    fixed=[STREAM]    reductions=[mean,median]
+        out=           the run's folder; the same command again resumes or extends it
+        device=cpu|gpu|tpu    memory=2GB    shard=i/N    dry_run=true
+
+      --cfg job prints the whole config, and --hydra-help Hydra's own flags.

@@ -1,0 +1,2 @@
+kind: fashion_mnist
+path: null # a folder of IDX files; by default they are downloaded once

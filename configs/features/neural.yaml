@@ -1,0 +1,4 @@
+kind: neural
+activation: erf # or relu, step
+weights: gaussian
+bias: 0.0

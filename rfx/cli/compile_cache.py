@@ -1,0 +1,65 @@
+"""JAX's persistent compile cache, made safe for processes that run together or are killed."""
+
+import contextlib
+import os
+import platform
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from rfx._files import cache_folder
+
+_MOST_ENTRIES = 200
+
+
+@contextlib.contextmanager
+def compile_cache(enabled: bool) -> Iterator[None]:
+    """JAX writes entries in place, so it gets a private folder, and they are renamed into the shared one."""
+    if not enabled or jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        yield
+        return
+    shared = (
+        cache_folder() / "compiled" / platform.node()
+    )  # hosts that share a home may not share a processor
+    with contextlib.ExitStack() as cleanup:
+        with contextlib.suppress(OSError):  # a cache that cannot be written changes no result
+            shared.mkdir(parents=True, exist_ok=True)
+            private = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=shared, prefix=".")))
+            for entry in shared.glob("*-cache"):
+                (private / entry.name).symlink_to(entry)
+            cleanup.callback(_publish, private, shared)
+            cleanup.enter_context(_jax_cache_at(private))
+        yield
+
+
+@contextlib.contextmanager
+def _jax_cache_at(folder: Path) -> Iterator[None]:
+    settings = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_persistent_cache_enable_xla_caches": "none",  # they would put the folder's name in the key
+    }
+    before = {name: getattr(jax.config, name) for name in settings}
+
+    def apply(values: dict) -> None:
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    apply(settings)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def _publish(private: Path, shared: Path) -> None:
+    with contextlib.suppress(OSError):
+        for entry in private.glob("*-cache"):
+            if not entry.is_symlink():
+                os.replace(entry, shared / entry.name)
+        for entry in sorted(shared.glob("*-cache"), key=os.path.getmtime)[:-_MOST_ENTRIES]:
+            entry.unlink()

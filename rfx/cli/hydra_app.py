@@ -1,0 +1,76 @@
+"""`rfx sweep`, the Hydra application."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+from unittest import mock
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from rfx._errors import UsageError
+from rfx.cli import overrides, user_configs
+from rfx.cli.yaml_files import CONFIGS
+
+
+def sweep(argv: Sequence[str]) -> None:
+    line = overrides.parse(argv)
+    arguments = ["rfx sweep", *line.flags, *user_configs.register(line), *line.overrides]
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(sys, "argv", arguments))
+        patches.enter_context(
+            mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1")
+        )  # or Hydra would exit 1 itself
+        if hasattr(argparse.ArgumentParser, "_check_help"):  # Python 3.14 rejects one of Hydra's help objects
+            patches.enter_context(mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None))
+        try:
+            hydra.main(str(CONFIGS), "config", version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise _as_usage_error(error) from None
+
+
+def _as_usage_error(error: Exception) -> UsageError:
+    text = (
+        str(error)
+        .partition("Config search path")[0]
+        .partition("    reference_type")[0]
+        .partition("    object_type")[0]
+    )
+    cause = (
+        f" ({str(error.__cause__).splitlines()[0]})"
+        if str(error.__cause__ or "") and str(error.__cause__) not in str(error)
+        else ""
+    )
+    return UsageError(f"The configuration is not valid: {' '.join(text.split())}{cause}")
+
+
+def job(composed: DictConfig) -> None:
+    """One run. A launcher plugin may call this in another process, so it relies on nothing but its config."""
+    from rfx.cli.sweep import run_sweep
+
+    runtime = HydraConfig.get()
+    try:
+        config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise _as_usage_error(error) from None
+    written = dict(word.lstrip("+").partition("=")[::2] for word in runtime.overrides.task)
+    # Setting on the command line a parameter that the experiment sweeps, or the reverse, moves it.
+    for group, other in (("grid", "params"), ("params", "grid")):
+        if isinstance(config.get(group), dict) and isinstance(config.get(other), dict):
+            for name in config[group]:
+                if f"{group}.{name}" in written and f"{other}.{name}" not in written:
+                    config[other].pop(name, None)
+    if (
+        runtime.mode == RunMode.MULTIRUN
+        and config.get("out")
+        and not OmegaConf.is_interpolation(composed, "out")
+    ):
+        config["out"] = os.path.join(str(config["out"]), str(runtime.job.num))
+    run_sweep(config)

@@ -1,0 +1,49 @@
+"""Estimating what a config asks for, and putting it in files and on the screen."""
+
+import datetime
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import rfx
+from rfx._errors import UsageError
+from rfx.cli import experiment
+from rfx.reduce._estimate import Estimate
+from rfx.report import tables
+
+RESULT_FILES = ("estimates.csv", "contracts.json", "figure.png", "figure.pdf")
+
+
+def new_folder(name: str) -> Path:
+    """A name of its own, even for two runs that start in the same second."""
+    stamp = datetime.datetime.now().strftime("%Y%m%d-%H%M%S")
+    return Path("runs") / f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}-{stamp}-{secrets.token_hex(3)}"
+
+
+def check_vacant(folder: Path, names: Sequence[str]) -> None:
+    if taken := [name for name in names if (folder / name).exists()]:
+        raise UsageError(f"{folder} already holds {', '.join(taken)}: choose another --out, or remove them.")
+
+
+def estimates_of(run: "rfx.Run", config: Mapping[str, Any]) -> list[Estimate]:
+    return [
+        run.estimate(one)
+        for one in experiment.reductions(config["reductions"], list(run.manifest["quantities"]))
+    ]
+
+
+def write_results(
+    run: "rfx.Run", estimates: Sequence[Estimate], config: Mapping[str, Any], folder: Path
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    tables.write_estimates(estimates, folder)
+    rfx.plot.save(rfx.plot.figure(estimates, theory=run.theory, **config["figure"]), folder / "figure")
+
+
+def print_results(estimates: Sequence[Estimate], folder: Path) -> None:
+    print(tables.compact(estimates))
+    if warnings := [text for estimate in estimates for text in estimate.warnings]:
+        print("\nWarnings:", *warnings, sep="\n  ")
+    print(f"\nIn {folder}: {', '.join(RESULT_FILES)}")

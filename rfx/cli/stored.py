@@ -1,0 +1,111 @@
+"""The commands that read a stored run: plot, report, replay and export."""
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any
+
+import rfx
+from rfx._errors import UsageError
+from rfx.cli import experiment, results
+from rfx.cli.yaml_files import read_yaml
+from rfx.report import export as exporting
+from rfx.report import pages
+
+_REPLAY_ROWS = 30
+
+
+def _config(folder: Path, replacement: str | None = None) -> dict[str, Any]:
+    """The run's config; the defaults, if the library made the run."""
+    path = folder / "config.yaml"
+    config = read_yaml(path) if path.exists() else {"name": folder.resolve().name}
+    if replacement:
+        given = read_yaml(Path(replacement))
+        if "reductions" not in given:
+            raise UsageError(f"{replacement} has no key `reductions`.")
+        config |= {"reductions": given["reductions"], "figure": given.get("figure")}
+    config = experiment.checked(config)
+    experiment.extend_import_path(config)
+    return config
+
+
+def _results(
+    options: argparse.Namespace, *more_files: str
+) -> tuple["rfx.Run", list["rfx.Estimate"], dict[str, Any], Path]:
+    run, home = rfx.load(options.run, partial=options.partial), Path(options.run).expanduser()
+    config = _config(home, options.reductions)
+    estimates = results.estimates_of(run, config)
+    # The run's own results stay those of its own config, and of all its replicates.
+    folder = home if run.complete else home / "partial"
+    folder = folder / f"reductions-{Path(options.reductions).stem}" if options.reductions else folder
+    if options.out and Path(options.out).expanduser().resolve() != folder.resolve():
+        folder = Path(options.out).expanduser()
+        results.check_vacant(folder, [*results.RESULT_FILES, *more_files])
+    results.write_results(run, estimates, config, folder)
+    return run, estimates, config, folder
+
+
+def plot(options: argparse.Namespace) -> None:
+    _, estimates, _, folder = _results(options)
+    results.print_results(estimates, folder)
+
+
+def report(options: argparse.Namespace) -> None:
+    run, estimates, config, folder = _results(options, "report.html", "report.md")
+    stored = Path(options.run) / "config.yaml"
+    manifest = run.manifest
+    settings = ", ".join(
+        f"{key}={manifest[key]!r}" for key in ("grid", "params", "replicates", "seed", "fixed", "dtype")
+    )
+    command = f"python -m rfx sweep {shlex.quote(str(stored))}"
+    if not stored.expanduser().exists():
+        command = (
+            f"rfx.sweep(trial, {settings}{', data=data' * bool(manifest['data_digest'])})  # trial is "
+            f"{manifest['trial']}"
+        )
+    title = config["figure"].get("title") or config["name"]
+    print(
+        *pages.write_report(
+            run, estimates, folder, title=title, description=config["description"] or "", command=command
+        ),
+        sep="\n",
+    )
+
+
+def replay(options: argparse.Namespace) -> int:
+    run = rfx.load(options.run, partial=True)
+    config = _config(Path(options.run).expanduser())
+    if not config["trial"] and (run.manifest["trial"].startswith("__main__") or run.manifest["data_digest"]):
+        raise UsageError(
+            "A script made this run, and holds its trial or data: call rfx.replay(run, K, trial=..., "
+            "data=...) there."
+        )
+    table = rfx.replay(run, options.replicate, **(experiment.trial_inputs(config) if config["trial"] else {}))
+    differing = table[~table.agrees]
+    shown = table if differing.empty else differing
+    print(shown.to_string(index=False, max_rows=_REPLAY_ROWS, float_format="{:.12g}".format))
+    if differing.empty:
+        print(f"Replicate {options.replicate}: all {len(table):,} values agree to rounding.")
+        return 0
+    print(
+        f"Replicate {options.replicate}: {len(differing):,} of {len(table):,} values DIFFER beyond rounding."
+    )
+    return 1
+
+
+def export(options: argparse.Namespace) -> None:
+    run, home = rfx.load(options.run, partial=options.partial), Path(options.run).expanduser()
+    out = Path(options.out).expanduser() if options.out else home
+    by_ending = {ending: form for form, ending in exporting.ENDINGS.items()}
+    form = options.format or by_ending.get(out.suffix.lower(), "csv")
+    if out.is_dir() or not out.suffix:
+        out = out / f"draws{exporting.ENDINGS[form]}"
+    elif by_ending.get(out.suffix.lower(), options.format) != form:
+        raise UsageError(
+            f"The ending of {out} does not say {options.format or 'which format'}: use one of "
+            f"{', '.join(by_ending)} to match --format."
+        )
+    print(
+        *exporting.export(run, results.estimates_of(run, _config(home, options.reductions)), out, form),
+        sep="\n",
+    )

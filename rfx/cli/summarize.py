@@ -1,0 +1,206 @@
+"""`rfx summarize`: the reductions of a simulation study, on a table that was made elsewhere."""
+
+import argparse
+import contextlib
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+import rfx
+from rfx._errors import UsageError, check_choice
+from rfx._tables.read import read_table
+from rfx._tables.table import Table
+from rfx.cli import experiment, results
+from rfx.cli.yaml_files import read_yaml
+from rfx.engine.grid import RESERVED
+from rfx.plot._zip import Zip, zip_plot
+from rfx.reduce._sample import REPLICATE, Sample
+from rfx.report import tables
+
+_MOST_DRAWS = 200_000_000
+
+
+def summarize(options: argparse.Namespace) -> None:
+    folder = Path(options.out).expanduser() if options.out else results.new_folder("summary")
+    results.check_vacant(folder, results.RESULT_FILES)
+    table = read_table(
+        options.file,
+        **{key: getattr(options, key) for key in ("delimiter", "decimal", "encoding", "header", "sheet")},
+    )
+    given = {
+        role: _number_or_column(table, role, getattr(options, role))
+        for role in ("estimate", "se", "truth", "df")
+    }
+    words = [word for entry in options.by for word in ([entry] if entry in table.cells else entry.split(","))]
+    axes = list(dict.fromkeys(table.find(word, "--by") for word in words))
+    custom = read_yaml(Path(options.reductions)).get("reductions") if options.reductions else None
+    columns = [name for name in given.values() if isinstance(name, str)]
+    sample = _sample(table, list(dict.fromkeys(columns)), _mentioned(custom, table), axes, options)
+    for note in table.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    entries = _usual(sample, given, axes, options) if options.reductions is None else custom
+    experiment.extend_import_path({})
+    estimates = [one.apply(sample) for one in experiment.reductions(entries, [given["estimate"]])]
+    coverage = next((estimate for estimate in estimates if estimate.reduction.kind == "coverage"), None)
+    figure = (
+        _zip_plot(sample, coverage)
+        if coverage and "se" in coverage.reduction.options
+        else rfx.plot.figure(estimates)
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    tables.write_estimates(estimates, folder)
+    rfx.plot.save(figure, folder / "figure")
+    results.print_results(estimates, folder)
+
+
+def _number_or_column(table: Table, role: str, text: str | None) -> Any:
+    if text is not None and role in ("truth", "df") and text not in table.cells:
+        with contextlib.suppress(ValueError):
+            return float(text)
+    return None if text is None else table.find(text, f"--{role}")
+
+
+def _mentioned(entry: Any, table: Table) -> list[str]:
+    """The columns that a user's reductions name."""
+    if isinstance(entry, dict | list):
+        values = (
+            [value for key, value in entry.items() if key not in ("kind", "label")]
+            if isinstance(entry, dict)
+            else entry
+        )
+        return [name for value in values for name in _mentioned(value, table)]
+    return [entry] if isinstance(entry, str) and entry in table.cells else []
+
+
+def _axis(table: Table, column: str) -> pd.Series:
+    if (gaps := table.cells[column].isna() | (table.cells[column] == "")).any():
+        raise UsageError(f"{table.where(gaps.idxmax())}: {column!r} is empty. Every row needs its setting.")
+    try:
+        values = table.numbers(column)
+    except UsageError:  # names that happen to be partly numbers
+        values = None
+    if values is None or values.isna().any():
+        return table.cells[column].astype(object)
+    return values.astype(int) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else values
+
+
+def _sample(
+    table: Table, numeric: list[str], others: list[str], axes: list[str], options: argparse.Namespace
+) -> Sample:
+    if clash := set(axes) & {*RESERVED, *numeric}:
+        raise UsageError(
+            f"{clash.pop()!r} cannot be a --by column, as a column of the results has that name or role: "
+            "rename it."
+        )
+    frame = pd.DataFrame({name: table.numbers(name, required=True) for name in numeric})
+    for name in set(others) - {*numeric, *axes}:
+        values = table.numbers(name)
+        frame[name] = table.labels(name) if values is None else values
+    keys = {axis: _axis(table, axis) for axis in axes}
+    keep = pd.Series(True, frame.index)
+    warnings: tuple[str, ...] = ()
+    if (gaps := frame.isna()).any(axis=None) and options.missing != "keep":
+        counts = ", ".join(f"{count} in {name!r}" for name, count in gaps.sum().items() if count)
+        keep = ~gaps.any(axis=1)
+        if options.missing == "refuse" or not keep.any():
+            raise UsageError(
+                f"Values are missing: {counts}; the first at {table.where(keep.idxmin())}. Choose --missing "
+                "drop or --missing keep."
+            )
+        warnings = (
+            f"rows dropped: {(~keep).sum()} had missing values ({counts}), so estimates describe only "
+            "the rest.",
+        )
+    codes, coords = [], {}
+    for axis, values in keys.items():
+        code, labels = pd.factorize(values[keep], sort=values.dtype.kind != "O")
+        codes.append(code)
+        coords[axis] = np.asarray(labels)
+    places = pd.DataFrame(dict(enumerate([np.zeros(keep.sum(), int), *codes])), frame.index[keep])
+    if options.replicate:
+        places[REPLICATE] = pd.factorize(_axis(table, table.find(options.replicate, "--replicate"))[keep])[0]
+        if (twice := places.duplicated()).any():
+            raise UsageError(
+                f"{table.where(twice.idxmax())} repeats a replicate of its setting: add the column that "
+                "tells them apart to --by."
+            )
+    else:
+        places[REPLICATE] = places.groupby(list(places)).cumcount()
+    coords = {REPLICATE: np.arange(places[REPLICATE].max() + 1), **coords}
+    shape, index = tuple(map(len, coords.values())), (places[REPLICATE].to_numpy(), *codes)
+    if math.prod(shape) > _MOST_DRAWS:
+        raise UsageError(
+            f"--by makes a grid of {shape[1:]} settings, which is too large: leave out columns that vary "
+            "within a setting."
+        )
+
+    def spread(values: Any, empty: Any) -> xr.DataArray:
+        grid = np.full(shape, empty, np.asarray(values).dtype)
+        grid[index] = values
+        return xr.DataArray(grid, coords, list(coords))
+
+    claims = {
+        "datasheet": {"origin": f"The table {table.name}."}
+        | ({"preprocessing": warnings[0]} if warnings else {})
+    }
+    draws = xr.Dataset({name: spread(frame[name][keep].to_numpy(), np.nan) for name in frame})
+    return Sample(draws, claims=claims, present=spread(True, False), warnings=warnings)
+
+
+def _usual(
+    sample: Sample, given: dict[str, Any], axes: list[str], options: argparse.Namespace
+) -> list[dict[str, Any]]:
+    truth, se = ({role: given[role]} if given[role] is not None else None for role in ("truth", "se"))
+    never_zero = (
+        truth and not (sample.value("truth", given["truth"], sample.quantity(given["estimate"])) == 0).any()
+    )
+    wanted: dict[str, Any] = {
+        "mean": {}, "median": {}, "bias": truth, "relative_bias": truth if never_zero else None,
+        "empirical_se": {}, "sd": {}, "mse": truth, "rmse": truth, "model_se": se,
+        "coverage": truth and se and {**truth, **se, "nominal": options.nominal, "df": given["df"]},
+        "power": se and {**se, "alpha": round(1 - options.nominal, 12), "df": given["df"]},
+    }  # fmt: skip
+    if options.reference is not None and not (options.replicate and axes):
+        raise UsageError(
+            "--reference compares paired rows: also give --by, and --replicate for the column that "
+            "pairs them."
+        )
+    if options.replicate and axes and sample.draws.sizes[axes[0]] > 1:
+        labels = {str(label): label for label in sample.draws[axes[0]].values.tolist()}
+        check_choice(
+            f"--reference among the values of {axes[0]}:", options.reference or next(iter(labels)), labels
+        )
+        against = {"against": {axes[0]: labels[options.reference or next(iter(labels))]}}
+        wanted |= {"precision_gain": against, "difference": {**against, "paired": True}}
+    return [
+        {"kind": kind, "level": options.level, **settings}
+        for kind, settings in wanted.items()
+        if settings is not None
+    ]
+
+
+def _zip_plot(sample: Sample, coverage: "rfx.Estimate") -> Any:
+    settings, draws = coverage.reduction.options, sample.quantity(coverage.quantity)
+    degrees = sample.value("df", settings["df"], draws) if "df" in settings else np.inf
+    errors = draws - sample.value("truth", settings["truth"], draws)
+    margins = special.stdtrit(degrees, (1 + settings["nominal"]) / 2) * sample.quantity(settings["se"])
+    groups = []
+    for row in coverage.to_frame().to_dict("records"):
+        cell = {axis: row[axis] for axis in coverage.value.dims}
+        present = sample.where_present().sel(cell).values
+        title = ", ".join(f"{axis} = {label}" for axis, label in cell.items())
+        groups.append(
+            Zip(
+                title,
+                errors.sel(cell).values[present],
+                margins.sel(cell).values[present],
+                (row["value"], row["low"], row["high"]),
+            )
+        )
+    return zip_plot(groups, settings["nominal"], coverage.reduction.level)

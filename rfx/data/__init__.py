@@ -1,0 +1,9 @@
+"""Data sets to pass to a sweep as `data=`. A trial calls `data.split(key, n_train, n_test)`."""
+
+from rfx.data._arrays import arrays
+from rfx.data._dataset import Dataset, Split
+from rfx.data._images import digits, fashion_mnist, mnist
+from rfx.data._table import table
+from rfx.data._teacher import Teacher, teacher
+
+__all__ = ["Dataset", "Split", "Teacher", "arrays", "digits", "fashion_mnist", "mnist", "table", "teacher"]

@@ -1,0 +1,172 @@
+"""A finite pool of rows, and drawing training and test rows from it."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+from jax import Array, lax
+
+from rfx._errors import UsageError, whole_number
+from rfx._numerics import pytree, static
+
+
+class Split(NamedTuple):
+    """Targets have shape (rows, outputs); labels are one-hot."""
+
+    x: Array
+    y: Array
+    test_x: Array
+    test_y: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class About:
+    """Words about the data. They stay out of its digest, so that moving a file does not change the run."""
+
+    datasheet: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
+    notes: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+
+
+@pytree
+class Dataset:
+    """A pool of rows, as a pytree. Build one with the functions of `rfx.data`.
+
+    Attributes:
+        y: class numbers if there are `classes`, else (rows, outputs) targets.
+        test_x, test_y: a separate pool of test rows, if there is one.
+        groups: each row's group number. No group is split between training and test rows.
+        classes: the class names; empty for regression.
+        image_shape: (height, width) if each row is an image.
+    """
+
+    x: Any
+    y: Any
+    test_x: Any = None
+    test_y: Any = None
+    groups: Any = None
+    classes: tuple[str, ...] = static(default=())
+    image_shape: tuple[int, ...] = static(default=())
+    _divisor: float = static(default=1.0)
+    _measured: int = static(default=0)  # leading columns that may be imputed and standardised
+    _standardise: bool = static(default=False)
+    _largest_group: int = static(default=1)
+    _about: About = static(default=About())
+
+    @property
+    def dim(self) -> int:
+        return self.x.shape[1]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the reader noticed, such as a column that looks like an identifier."""
+        return self._about.notes
+
+    def room(self, n_train: int = 0) -> tuple[int, int]:
+        """The most training rows that a split can have, and the most test rows beside `n_train` of them."""
+        if self.test_x is not None:
+            return len(self.x), len(self.test_x)
+        usable = len(self.x) - (self._largest_group - 1)
+        return usable - 1, usable - n_train
+
+    def split(self, key: Array, n_train: int, n_test: int) -> Split:
+        """Disjoint training and test rows, with any scaling fitted on the training rows alone.
+
+        With a separate test pool, the test rows are its first `n_test`, whatever the key. With one key,
+        fewer training rows are a prefix of more.
+        """
+        n_train, n_test = whole_number("n_train", n_train), whole_number("n_test", n_test)
+        most_train, most_test = self.room(n_train)
+        if n_train > most_train or n_test > most_test:
+            have = (
+                f"{len(self.x):,} rows"
+                if self.test_x is None
+                else f"{len(self.x):,} training and {most_test:,} test rows"
+            )
+            spare = f", of which {self._largest_group - 1} are kept spare so that no group is split" * (
+                self._largest_group > 1
+            )
+            raise UsageError(
+                f"n_train={n_train} and n_test={n_test} need more rows than the data has ({have}{spare}): "
+                "lower them."
+            )
+        x, y = jnp.asarray(self.x), jnp.asarray(self.y)
+        if self.test_x is not None:
+            train = _without_replacement(key, len(x), n_train)
+            test_x, test_y = jnp.asarray(self.test_x[:n_test]), jnp.asarray(self.test_y[:n_test])
+        else:
+            train, test = self._disjoint(key, n_train, n_test)
+            test_x, test_y = x[test], y[test]
+        (x, test_x), (y, test_y) = self._inputs(x[train], test_x), self._targets(y[train], test_y)
+        return Split(x, y, test_x, test_y)
+
+    def _disjoint(self, key: Array, n_train: int, n_test: int) -> tuple[Array, Array]:
+        if self.groups is None:
+            rows = _without_replacement(key, len(self.x), n_train + n_test)
+            return rows[n_test:], rows[:n_test]
+        group_rank, row_rank = (jr.permutation(part, len(self.x)) for part in jr.split(key))
+        rows = jnp.lexsort((row_rank, group_rank[self.groups]))
+        return rows[::-1][:n_train], rows[:n_test]
+
+    def _inputs(self, x: Array, test_x: Array) -> tuple[Array, Array]:
+        x, test_x = x.astype(float) / self._divisor, test_x.astype(float) / self._divisor
+        if not self._measured:
+            return x, test_x
+        measured = (jnp.arange(self.dim) < self._measured)[None]
+        mean = jnp.nan_to_num(jnp.nanmean(x, axis=0, keepdims=True))
+        constant = ~(jnp.nanmax(x, axis=0, keepdims=True) > jnp.nanmin(x, axis=0, keepdims=True))
+        x, test_x = (jnp.where(jnp.isnan(rows), mean, rows) for rows in (x, test_x))
+        if not self._standardise:
+            return x, test_x
+        # A column that is constant in training has no scale, and teaches nothing, so it becomes 0 throughout.
+        scale = jnp.where(constant, jnp.inf, x.std(axis=0, keepdims=True))
+        return jnp.where(measured, (x - mean) / scale, x), jnp.where(
+            measured, (test_x - mean) / scale, test_x
+        )
+
+    def _targets(self, y: Array, test_y: Array) -> tuple[Array, Array]:
+        if self.classes:
+            return jax.nn.one_hot(y, len(self.classes)), jax.nn.one_hot(test_y, len(self.classes))
+        mean = y.mean(axis=0, keepdims=True) * self._standardise
+        return y - mean, test_y - mean
+
+    def claims(self) -> dict[str, Any]:
+        """What this data adds to the contract of every estimate made with it."""
+        pool = f"this finite pool of {len(self.x):,} rows"
+        if self.test_x is None:
+            whole = ", and no group is on both sides" * (self.groups is not None)
+            sampling = {
+                "population": (
+                    f"Training and test rows are drawn together, without overlap, from {pool}{whole}."
+                ),
+                "streams": {
+                    "data": (
+                        "the training rows and the test set: the test set varies whenever this stream does"
+                    )
+                },
+            }
+        else:
+            sampling = {
+                "population": f"Training rows are drawn without replacement from {pool}.",
+                "streams": {"data": "the training rows"},
+                "held": "the test set, which is the first rows of a separate test pool and never varies",
+            }
+            pool += " and on the test set"
+        return {
+            **sampling,
+            "validity": f"The SE is conditional on {pool}: it leaves out the error of having sampled them.",
+            "datasheet": dict(self._about.datasheet),
+        }
+
+
+def _without_replacement(key: Array, size: int, count: int) -> Array:
+    """The first `count` steps of a Fisher-Yates shuffle, which is far cheaper than sorting a large pool."""
+    places = jnp.arange(count, dtype=jnp.int32)
+    partners = jr.randint(key, (count,), places, size, jnp.int32)
+
+    def swap(pool: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
+        both = jnp.stack(pair)
+        return pool.at[both].set(pool[both[::-1]]), None
+
+    return lax.scan(swap, jnp.arange(size, dtype=jnp.int32), (places, partners))[0][:count]

@@ -1,0 +1,141 @@
+"""Laying out panels, and saying under them what they show."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rfx._errors import UsageError
+from rfx._files import atomic
+from rfx.plot._lines import draw_lines, draw_scatter
+from rfx.plot._map import draw_map
+from rfx.plot._panel import Panel, as_panel, matching
+from rfx.plot._style import SETTINGS, footnote, new_figure, plain_ticks
+from rfx.reduce._estimate import Estimate
+
+_MOST_PANELS = 12
+
+
+def figure(
+    estimates: Estimate | Sequence[Estimate],
+    *,
+    panels: Sequence[Mapping[str, Any]] | None = None,
+    theory: xr.Dataset | None = None,
+    title: str | None = None,
+    columns: int | None = None,
+) -> Figure:
+    """A Matplotlib figure: by default, a panel for each estimate, along its longest axis.
+
+    `panels` take the keys of an experiment's `figure.panels`, and may overlay values from `theory`.
+    """
+    estimates = [estimates] if isinstance(estimates, Estimate) else list(estimates)
+    if not estimates:
+        raise UsageError("There are no estimates to draw: give at least one reduction.")
+    drawn, remarks = resolve(estimates, panels)
+    theory = xr.Dataset() if theory is None else theory
+    explained: set[str] = set()
+    with mpl.rc_context(SETTINGS):
+        result, all_axes = new_figure(len(drawn), columns, title)
+        for axes, (panel, shown) in zip(all_axes, drawn, strict=True):
+            if panel.kind == "map":
+                remarks += draw_map(axes, panel, shown[0], theory)
+            elif panel.kind == "scatter":
+                draw_scatter(
+                    axes, panel, shown, matching([str(panel.x)], [shown[0].reduction.label], estimates)[0]
+                )
+            else:
+                remarks += draw_lines(
+                    axes, panel, shown, matching(list(panel.limits), panel.reduction, estimates), theory
+                )
+            _finish(axes, panel, explained)
+        footnote(result, [_caption([e for _, shown in drawn for e in shown]), *dict.fromkeys(remarks)])
+        result.draw_without_rendering()  # ticks are made here, and must be made under these settings
+        result.set_layout_engine("none")  # laid out once, not again for each file
+    return result
+
+
+def resolve(
+    estimates: Sequence[Estimate], panels: Sequence[Any] | None
+) -> tuple[list[tuple[Panel, list[Estimate]]], list[str]]:
+    """Each panel with its estimates, and remarks on what is left out."""
+    asked = [as_panel(panel) for panel in panels or ()]
+    drawn, remarks = [], []
+    for panel in asked:
+        if shown := matching(panel.show, panel.reduction, estimates):
+            drawn.append((panel, shown))
+        elif not all(name.endswith("?") for name in panel.show):
+            remarks.append(
+                f"Not drawn, as it was not computed: the {' or '.join(panel.reduction)} of "
+                f"{', '.join(panel.show)}."
+            )
+    if not drawn:
+        drawn = [(Panel([estimate.quantity]), [estimate]) for estimate in estimates[:_MOST_PANELS]]
+        remarks = [f"The first {_MOST_PANELS} of {len(estimates)} estimates are drawn."] * (
+            len(estimates) > _MOST_PANELS
+        )
+    return drawn, remarks
+
+
+def _finish(axes: Axes, panel: Panel, explained: set[str]) -> None:
+    if panel.title:
+        axes.set_title(panel.title)
+    plain_ticks(axes.xaxis)
+    plain_ticks(axes.yaxis)
+    artists = [
+        artist
+        for artist in (*axes.lines, *axes.collections)
+        if not str(artist.get_label()).startswith("_child")
+    ]
+    # A reference line is explained once, in the first panel that has it.
+    entries = {str(artist.get_label()): artist for artist in artists if artist.get_label() not in explained}
+    explained.update(set(entries) & {*panel.marks.values(), *panel.limits.values()})
+    if entries:
+        legend = axes.legend(list(entries.values()), [" "] * len(entries), ncols=1 + (len(entries) > 7))
+        for text, label in zip(legend.get_texts(), entries, strict=True):
+            text.set_text(label)  # Matplotlib would drop a label that begins with an underscore
+
+
+def _caption(shown: Sequence[Estimate]) -> str:
+    def joined(words: Any, between: str) -> str:
+        return between.join(dict.fromkeys(words))
+
+    counts = sorted({int(count) for e in shown for count in e.replicates.values.ravel() if count})
+    text = (
+        f"Shown: the {joined((e.reduction.label.replace('_', ' ') for e in shown), ' / ')} over "
+        f"{joined((f'{count:,}' for count in (counts[0], counts[-1])), ' to ')} replicates. Bands and bars: "
+        "pointwise "
+        f"{joined((f'{e.reduction.level * 100:g}%' for e in shown), ' / ')} confidence intervals, not "
+        "the spread of replicates."
+    )
+    kinds = {
+        part.partition(" (")[0]
+        for e in shown
+        for cell in set(e.warning.values.ravel())
+        for part in cell.split("; ")
+        if part
+    }
+    if circled := sorted(kinds - {"constant draws"}):
+        text += f" Circled, or × where there is no value: {'; '.join(circled)}."
+    if "constant draws" in kinds:
+        text += " Some cells have constant draws, and so no band."
+    if any("conditional on the one held draw" in e.contract.target for e in shown):
+        text += " Conditional on one draw of the held streams."
+    return text
+
+
+def save(figure: Figure, stem: str | os.PathLike[str]) -> None:
+    """Write `stem`.png and `stem`.pdf."""
+    with mpl.rc_context(SETTINGS):
+        for ending in ("png", "pdf"):
+            with atomic(Path(f"{stem}.{ending}")) as temporary:
+                figure.savefig(
+                    temporary,
+                    format=ending,
+                    dpi=170,
+                    metadata={"CreationDate": None} if ending == "pdf" else {},
+                )

@@ -1,0 +1,1 @@
+"""The built-in trials. They use the public interface alone, and so serve as examples of it."""

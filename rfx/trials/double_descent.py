@@ -1,0 +1,90 @@
+"""Test error against width for the minimum-norm or ridge fit on random features."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import rfx
+from rfx.trials import shared
+
+_CURVE = np.linspace(-1.7, 1.7, 69).round(2)
+
+
+def auto(data: Any, n_train: Any) -> dict[str, Any]:
+    """Sizes that the data can supply, and widths on both sides of the threshold."""
+    default = (
+        20
+        if isinstance(data, rfx.data.Teacher) and data.dim == 1
+        else max(1, min(300, 2 * data.room()[0] // 3))
+    )
+    n = default if n_train == "auto" else shared.count("n_train", n_train)
+    return {
+        "n_train": n,
+        "n_test": max(1, min(1000, data.room(n)[1])),
+        "width": shared.widths_around(n, 12 * n),
+    }
+
+
+def theory(n_train: int, data: Any) -> dict[str, Any]:
+    known = {"threshold": n_train}
+    if isinstance(data, rfx.data.Teacher) and data.dim == 1:
+        return known | {"teacher": rfx.labelled(data(jnp.asarray(_CURVE[:, None]))[:, 0], x=_CURVE)}
+    return known
+
+
+@rfx.trial(path=["width", "ridge"], auto=auto, theory=theory)
+def trial(
+    rng: rfx.Streams,
+    *,
+    data: Any,
+    width: Any = "auto",
+    ridge: Any = 0.0,
+    n_train: Any = "auto",
+    n_test: Any = "auto",
+    features: Mapping[str, Any] = shared.DEFAULT_FEATURES,
+    label_noise: float = 0.0,
+    kernel_limit: bool = True,
+) -> dict[str, Any]:
+    width, ridge = shared.count("width", width), shared.amount("ridge", ridge)
+    if not isinstance(kernel_limit, bool):
+        raise rfx.UsageError(f"kernel_limit must be true or false, not {kernel_limit!r}.")
+    x, y, test_x, test_y = data.split(rng["data"], n_train, n_test)
+    y = shared.noisy(rng, y, label_noise, len(data.classes))
+    mapping = shared.feature_map(rng["features"], features, x, width[-1])
+    has_curve = isinstance(data, rfx.data.Teacher) and data.dim == 1
+    asked = jnp.concatenate([test_x, _CURVE[:, None]]) if has_curve else test_x
+
+    def score(prediction: Array) -> dict[str, Array]:
+        on_test = prediction[: len(test_y)]
+        scores = {"test_error": shared.mistakes(on_test, test_y).mean()} if data.classes else {}
+        return (
+            scores
+            | {"test_loss": shared.squared_error(on_test, test_y)}
+            | ({"curve": prediction[len(test_y) :, 0]} if has_curve else {})
+        )
+
+    if ridge.any():
+        path = rfx.solve.ridge_surface(x, y, asked, widths=width, ridges=ridge, features=mapping, score=score)
+    else:
+        path = rfx.solve.width_path(x, y, asked, widths=width, features=mapping, score=score)
+    found = {
+        **{name: path.test[name] for name in ("test_error", "test_loss") if name in path.test},
+        "train_loss": path.train_loss,
+    }
+    found |= {"coef_norm": path.coef_norm, "rank": path.rank} | (
+        {"loo_loss": path.loo} if ridge.any() else {}
+    )
+    result: dict[str, Any] = {name: value.reshape(len(width), len(ridge)) for name, value in found.items()}
+    if has_curve:
+        result["curve"] = rfx.labelled(path.test["curve"].reshape(len(width), len(ridge), -1), x=_CURVE)
+    if kernel_limit:
+        gram, cross = mapping.kernel(x), mapping.kernel(asked, x)
+        limits = jax.lax.map(
+            lambda one: score(cross @ rfx.solve.kernel_ridge(gram, y, one).coef), jnp.asarray(ridge, x.dtype)
+        )
+        result |= {f"kernel_{name}": value[None] for name, value in limits.items() if name != "curve"}
+    return result
