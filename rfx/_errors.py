@@ -61,7 +61,9 @@ def flag(name: str, value: Any) -> bool:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and value - value == 0
+    return type(value) is int or (
+        isinstance(value, numbers.Real) and type(value) is not bool and math.isfinite(value)
+    )
 
 
 def check_options(kind: str, function: Callable[..., Any], given: Iterable[str]) -> None:

@@ -6,12 +6,12 @@ import contextlib
 import dataclasses
 import itertools
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-import threadpoolctl
 
 from rfx._errors import UsageError
 from rfx.engine.compile import Compiled, compile_cell, on_devices
@@ -46,7 +46,17 @@ def _one_blas_thread_if(condition: bool) -> Any:
     """One replicate on each core beats threads inside a factorisation."""
     import scipy.linalg  # noqa: F401  (loads the BLAS that jaxlib calls, so that it can be limited)
 
-    return threadpoolctl.threadpool_limits(1, "blas") if condition else contextlib.nullcontext()
+    if not condition:
+        return contextlib.nullcontext()
+    try:
+        import threadpoolctl
+    except ModuleNotFoundError:
+        warnings.warn(
+            "threadpoolctl is missing, so BLAS threads will compete and the sweep will be slower.",
+            stacklevel=2,
+        )
+        return contextlib.nullcontext()
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 class Executor:

@@ -3,10 +3,9 @@
 import math
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 from rfx._errors import UsageError, is_number
 
@@ -28,8 +27,18 @@ def free_memory() -> int:
     for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", cores())):
         if (megabytes := os.environ.get(name, "")).isdigit() and int(megabytes):
             caps.append(int(megabytes) * count * 2**20)
-    used = psutil.Process().memory_info().rss
-    return max(0, min([psutil.virtual_memory().available, *(cap - used for cap in caps)]))
+    available, used = _available_and_used()
+    return max(0, min([available, *(cap - used for cap in caps)]))
+
+
+def _available_and_used() -> tuple[int, int]:
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.virtual_memory().available, psutil.Process().memory_info().rss
+    text = Path("/proc/meminfo").read_text() + Path("/proc/self/status").read_text()
+    kilobytes = dict(re.findall(r"(\w+):\s+(\d+) kB", text))
+    return 1024 * int(kilobytes["MemAvailable"]), 1024 * int(kilobytes.get("VmRSS", 0))
 
 
 def _cgroup_numbers(name: str) -> list[int]:

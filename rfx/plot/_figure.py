@@ -18,7 +18,7 @@ from rfx.plot._panel import Panel, as_panel, matching
 from rfx.plot._style import SETTINGS, footnote, new_figure, plain_ticks
 from rfx.reduce._estimate import Estimate
 
-_MOST_PANELS = 12
+_MOST_PANELS, _MOST_INSIDE = 12, 4
 
 
 def figure(
@@ -39,6 +39,7 @@ def figure(
     drawn, remarks = resolve(estimates, panels)
     theory = xr.Dataset() if theory is None else theory
     explained: set[str] = set()
+    crowded_rows = set()
     with mpl.rc_context(SETTINGS):
         result, all_axes = new_figure(len(drawn), columns, title)
         for axes, (panel, shown) in zip(all_axes, drawn, strict=True):
@@ -49,10 +50,10 @@ def figure(
                     axes, panel, shown, matching([str(panel.x)], [shown[0].reduction.label], estimates)[0]
                 )
             else:
-                remarks += draw_lines(
-                    axes, panel, shown, matching(list(panel.limits), panel.reduction, estimates), theory
-                )
-            _finish(axes, panel, explained)
+                remarks += draw_lines(axes, panel, shown, matching(list(panel.limits), (), estimates), theory)
+            if _finish(axes, panel, explained):
+                crowded_rows.add(axes.get_position().y0)
+        result.set_figheight(result.get_figheight() + 0.5 * len(crowded_rows))
         footnote(result, [_caption([e for _, shown in drawn for e in shown]), *dict.fromkeys(remarks)])
         result.draw_without_rendering()  # ticks are made here, and must be made under these settings
         result.set_layout_engine("none")  # laid out once, not again for each file
@@ -81,7 +82,8 @@ def resolve(
     return drawn, remarks
 
 
-def _finish(axes: Axes, panel: Panel, explained: set[str]) -> None:
+def _finish(axes: Axes, panel: Panel, explained: set[str]) -> bool:
+    """Add the title, ticks and legend, and say whether the legend had to go below."""
     if panel.title:
         axes.set_title(panel.title)
     plain_ticks(axes.xaxis)
@@ -89,15 +91,19 @@ def _finish(axes: Axes, panel: Panel, explained: set[str]) -> None:
     artists = [
         artist
         for artist in (*axes.lines, *axes.collections)
-        if not str(artist.get_label()).startswith("_child")
+        if not str(artist.get_label()).startswith(("_child", "_nolegend"))
     ]
     # A reference line is explained once, in the first panel that has it.
     entries = {str(artist.get_label()): artist for artist in artists if artist.get_label() not in explained}
     explained.update(set(entries) & {*panel.marks.values(), *panel.limits.values()})
-    if entries:
-        legend = axes.legend(list(entries.values()), [" "] * len(entries), ncols=1 + (len(entries) > 7))
-        for text, label in zip(legend.get_texts(), entries, strict=True):
-            text.set_text(label)  # Matplotlib would drop a label that begins with an underscore
+    if entries and panel.legend:
+        place: dict[str, Any] = {}
+        if len(entries) > _MOST_INSIDE:  # it would cover the curves
+            columns = 2 if max(map(len, entries)) > 16 else 3
+            place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": columns, "columnspacing": 1}
+        axes.legend(list(entries.values()), list(entries), **place)
+        return bool(place)
+    return False
 
 
 def _caption(shown: Sequence[Estimate]) -> str:

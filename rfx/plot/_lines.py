@@ -1,6 +1,7 @@
 """Panels of curves with bands, of points with error bars, and of one estimate against another."""
 
 import itertools
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -146,9 +147,9 @@ def draw_lines(
     if numeric:
         set_scale(axes, "x", panel.xscale or natural_scale(labels), labels)
     else:
-        long = sum(len(str(label)) for label in labels) > 40
+        room = max(10, 50 // len(labels))
         axes.set_xticks(
-            range(len(labels)), map(str, labels), rotation=20 * long, ha="right" if long else "center"
+            range(len(labels)), [textwrap.fill(str(label), room, break_long_words=False) for label in labels], fontsize=8, rotation=45 * (len(labels) > 6)
         )
         axes.set_xlim(-0.5, len(labels) - 0.5)
     finite = values[np.isfinite(values)]

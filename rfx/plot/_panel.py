@@ -31,6 +31,7 @@ class Panel:
     yscale: str | None = None
     ylim: Sequence[float] | None = None
     curves: int = 12
+    legend: bool = True
     cap: float | None = None
     contour: float | None = None
 

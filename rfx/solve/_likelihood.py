@@ -182,8 +182,14 @@ def _fit(
         params, steps = lax.scan(stage, params, jnp.array(stages, dtype))
         return params, steps.sum().astype(dtype)
 
+    def damped_solve(hessian: Any, vector: Any) -> Any:
+        """The damping bounds the step in directions that change nothing, such as a shift of all logits."""
+        return cg(
+            lambda v: optax.tree.add_scale(hessian(v), 100 * eps, v), vector, tol=eps**0.5, maxiter=500
+        )[0]
+
     def newton_solve(hessian: Any, vector: Any) -> Any:
-        return cg(hessian, vector, tol=eps**0.6, maxiter=500)[0]
+        return lax.custom_linear_solve(hessian, vector, damped_solve, symmetric=True)
 
     params, steps = lax.custom_root(gradient, first, minimise, newton_solve, has_aux=True)
     slope, hessian = jax.linearize(gradient, lax.stop_gradient(params))
@@ -192,8 +198,12 @@ def _fit(
     coef, offset, scale = unpack(params)
     if for_labels:
         # At an optimum a Newton step is nil. Along a separating direction it always moves logits by about 1.
-        step_coef, step_offset, _ = unpack(cg(hessian, slope, tol=1e-10, maxiter=200)[0])
-        moves = jnp.abs(x @ step_coef + step_offset[None]) * (weights > 0)[:, None]
+        step_coef, step_offset, _ = unpack(damped_solve(hessian, slope))
+        moves = x @ step_coef + step_offset[None]
+        moves = (
+            jnp.abs(moves - (likelihood == "categorical") * moves.mean(axis=1, keepdims=True))
+            * (weights > 0)[:, None]
+        )
         flat = (gradient_norm <= accepted) & ~(moves.max() < 0.2)
         certain = jnp.all(
             (_row_losses(likelihood, x @ coef + offset[None], y, scale, 0) < 0.5)

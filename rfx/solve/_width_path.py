@@ -10,11 +10,15 @@ from jax import Array
 
 from rfx._errors import UsageError, whole_number
 from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, rarely, require
-from rfx.features._map import FeatureMap, unscaled_columns
+from rfx.features._map import FeatureMap
 from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok
 from rfx.solve._ridge_path import several_ridges
-from rfx.solve._widths import head, spectral, tail
-from rfx.solve._widths.common import Design, Fits, Score, concatenate, take
+from rfx.solve._widths import every, few, spectral
+from rfx.solve._widths.common import Columns, Design, Fits, take
+
+_STATUSES = (*STATUSES, "unresolved")
+_FEW_WIDTHS = 150
+_MOST_HELD = 2**26  # feature values; beyond this they are made a run at a time
 
 
 @pytree
@@ -42,7 +46,8 @@ class WidthPath:
 
     @property
     def status(self) -> Any:
-        return decode(STATUSES, self.status_code)
+        """As `Fit.status`; or "unresolved" if some widths are NaN, as their SVD was too large to hold."""
+        return decode(_STATUSES, self.status_code)
 
 
 @keeps_precision
@@ -117,21 +122,29 @@ def _solve(
 ) -> dict[str, Any]:
     widths = np.array(ascending)
     x, y = if_ok(problem.status, problem.x, 0), if_ok(problem.status, problem.y, 0)
+    surface = problem.ridge.ndim == 1
+    dense = not surface and len(widths) > min(_FEW_WIDTHS, widths[-1] // 4)
+    streamed = features is not None and not dense and (len(x) + len(test)) * ascending[-1] > _MOST_HELD
     if features is None:
-        train, test = x[:, : widths[-1]], test[:, : widths[-1]]
-    else:  # a map of width D divides its columns by √D: the fit is the same with a penalty D times as large
-        train, test = (unscaled_columns(features, rows, 0, int(widths[-1])) for rows in (x, test))
+        train, held_out = (Columns(rows[:, : widths[-1]]) for rows in (x, test))
+    else:
+        train, held_out = (
+            Columns(rows, features) if streamed else Columns(Columns(rows, features).first(ascending[-1]))
+            for rows in (x, test)
+        )
+    design = Design(train, y, held_out)
+    # A map of width D divides its columns by √D: the fit is the same with a penalty D times as large.
     scale = jnp.asarray(np.ones_like(widths) if features is None else widths, x.dtype)
-    design = Design(train, y, test)
 
     def scored(prediction: Array) -> Any:
         prediction = if_ok(problem.status, prediction[:, 0] if vector else prediction)
         return prediction if score is None else jax.tree.map(jnp.asarray, score(prediction))
 
-    surface = problem.ridge.ndim == 1
     penalties = len(x) * scale[:, None] * if_ok(problem.status, problem.ridge, 0).reshape(1, -1)
     quick, trusted = (
-        spectral.by_gram(design, widths, penalties, scored) if surface else _quick(design, widths, scored)
+        spectral.by_gram(design, widths, penalties, scored)
+        if surface
+        else (every if dense else few).fits(design, widths, scored)
     )
 
     def repaired() -> Fits:
@@ -139,7 +152,15 @@ def _solve(
         exact = exact if surface else take(exact._replace(loo=None, gcv=None), (slice(None), 0))
         return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(trusted, *pair), quick, exact)
 
-    fits = rarely(~trusted.all(), repaired, quick)
+    def withheld(leaf: Array) -> Array:
+        return jax.vmap(jnp.where)(
+            trusted, leaf, jnp.full_like(leaf, jnp.nan if jnp.issubdtype(leaf.dtype, jnp.floating) else 0)
+        )
+
+    # XLA sets aside an SVD's memory even where none runs, which at this size is more than all the rest.
+    no_room = streamed and (len(x) + len(test)) * min(len(x), ascending[-1]) > _MOST_HELD
+    fits = jax.tree.map(withheld, quick) if no_room else rarely(~trusted.all(), repaired, quick)
+    unresolved = no_room & ~trusted.all() & (problem.status == 0)
     losses = {
         "train_loss": fits.train_loss,
         "coef_norm": jnp.sqrt(jax.vmap(jnp.multiply)(scale, fits.squared_norm)),
@@ -151,14 +172,6 @@ def _solve(
         "test": fits.test,
         "rank": fits.rank,
         "cutoff": default_cutoff(len(x), widths, x.dtype),
-        "used_svd": ~trusted,
-        "status_code": problem.status,
+        "used_svd": ~trusted & (not no_room),
+        "status_code": jnp.where(unresolved, _STATUSES.index("unresolved"), problem.status),
     }
-
-
-def _quick(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
-    boundary = min(head.head_width(len(design.y)), int(widths[-1]))
-    factors = head.factorise(design.train[:, :boundary], design.y)
-    near, far = widths[widths <= boundary], widths[widths > boundary]
-    parts = [(head.fits(factors, design, near, score), factors.trusted[near - 1])] if near.size else []
-    return concatenate(parts + ([tail.fits(factors, design, far, score)] if far.size else []))

@@ -1,6 +1,6 @@
 """Pieces that several trials use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -82,3 +82,28 @@ def widths_around(n: int, most: int) -> list[int]:
         [np.geomspace(max(n / 100, 1), 0.58 * n, 13), near, np.geomspace(1.75 * n, most, 8)]
     )
     return np.unique(np.maximum(np.round(widths), 1).astype(int)).tolist()
+
+
+def ridge_classifier(
+    key: Array, x: Array, y: Array, *, features: Mapping[str, Any], width: int, ridge: float
+) -> Callable[[Array], Array]:
+    """Ridge regression on random features, as a function from inputs to outputs."""
+    mapping = feature_map(key, features, x, count("width", width))
+    coef = rfx.solve.lstsq(mapping(x), y, ridge, equilibrate=False).coef
+    return lambda rows: mapping(rows) @ coef
+
+
+def moved(data: Any, rows: Array, *, shift: Any = 0.0, degrees: Any = 0.0) -> Array:
+    """Images shifted right by `shift` pixels and turned about their centre, by one angle or one each."""
+    if not getattr(data, "image_shape", ()):
+        raise rfx.UsageError("This experiment moves images: use data=digits, mnist or fashion_mnist.")
+    centre = (np.array(data.image_shape) - 1) / 2
+    down, across = np.indices(data.image_shape) - centre[:, None, None]
+
+    def one(image: Array, angle: Array) -> Array:
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        source = [cos * down - sin * across + centre[0], sin * down + cos * across + centre[1] - shift]
+        return jax.scipy.ndimage.map_coordinates(image.reshape(data.image_shape), source, order=1).ravel()
+
+    angles = jnp.deg2rad(jnp.asarray(degrees, rows.dtype))
+    return jax.vmap(one, (0, 0 if angles.ndim else None))(rows, angles)

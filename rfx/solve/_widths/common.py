@@ -1,5 +1,6 @@
 """What the parts of a width path exchange."""
 
+import dataclasses
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,15 +10,49 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rfx.features._map import FeatureMap, unscaled_columns
+
 Score = Callable[[Array], Any]  # from one width's (test rows, outputs) predictions to any pytree
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    """A matrix that is held whole, or with `features` is made from its inputs a run at a time."""
+
+    values: Array
+    features: FeatureMap | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def first(self, count: int) -> Array:
+        return (
+            self.values[:, :count]
+            if self.features is None
+            else unscaled_columns(self.features, self.values, 0, count)
+        )
+
+    def run(self, first: Any, length: Any, size: int) -> tuple[Array, Array]:
+        """A block with up to `size` columns from `first` and zeros in its others; and where it starts."""
+        if self.features is None:
+            offset = jnp.minimum(first, self.values.shape[1] - size)
+            block = lax.dynamic_slice_in_dim(self.values, offset, size, axis=1)
+        else:  # a sine and its cosine are made together
+            unit = self.features._unit_columns
+            total = -(-self.features.width // unit) * unit
+            size = min(total, -(-(size + unit - 1) // unit) * unit)
+            offset = jnp.minimum(first - first % unit, total - size)
+            block = unscaled_columns(self.features, self.values, offset, size)
+        index = offset + jnp.arange(size)
+        return jnp.where(((index >= first) & (index < first + length))[None], block, 0), offset
 
 
 class Design(NamedTuple):
     """Columns that share a scale: a fit at width D uses the first D."""
 
-    train: Array
+    train: Columns
     y: Array
-    test: Array
+    test: Columns
 
 
 class Fits(NamedTuple):
@@ -39,53 +74,35 @@ def take(tree: Any, indices: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[indices], tree)
 
 
-def column_blocks(matrix: Array, size: int) -> Array:
-    """(blocks, rows, size), with zero columns added at the end."""
-    padded = jnp.pad(matrix, ((0, 0), (0, -matrix.shape[1] % size)))
-    return padded.reshape(len(matrix), padded.shape[1] // size, size).transpose(1, 0, 2)
-
-
 def score_each(score: Score, predictions: Array) -> Any:
-    """Score (widths, outputs, test rows) predictions."""
+    """Score (fits, outputs, test rows) predictions."""
     return lax.map(lambda one: score(one.T), predictions)
 
 
-def running_scores(score: Score, start: Array, columns: Array, gains: Array) -> tuple[Array, Any]:
-    """Add the outer products of the rows of `gains` and `columns` to `start`, scoring every partial sum.
-
-    Predictions are (outputs, test rows) here, so that the long axis is the one that vectorises.
-    """
-
-    def step(total: Array, term: tuple[Array, Array]) -> tuple[Array, Any]:
-        total = total + term[1][:, None] * term[0][None]
-        return total, score(total.T)
-
-    return lax.scan(step, start, (columns, gains))
-
-
-def pieces(widths: np.ndarray, start: int, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cut the columns from `start` into runs of at most `size` that end at every width.
+def pieces(widths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cut the columns into runs of at most `size` that end at every width.
 
     Returns each run's first column and its length, and for each width the run that ends there.
     """
-    edges = [start, *widths.tolist()]
+    edges = [0, *widths.tolist()]
     firsts = np.concatenate([np.arange(low, high, size) for low, high in itertools.pairwise(edges)])
     ends = np.append(firsts[1:], edges[-1])
     return firsts, ends - firsts, np.searchsorted(ends, widths)
 
 
-def masked_run(matrix: Array, first: Array, length: Array, size: int) -> Array:
-    """`size` columns that hold the run's, and zeros elsewhere."""
-    offset = jnp.minimum(first, matrix.shape[1] - size)
-    index = offset + jnp.arange(size)
-    inside = (index >= first) & (index < first + length)
-    return jnp.where(inside[None], lax.dynamic_slice_in_dim(matrix, offset, size, axis=1), 0)
+def run_size(widths: np.ndarray) -> int:
+    """The length of run that wastes least: on padding if it is long, and on small products if it is short."""
+    gaps = np.diff(widths, prepend=0)
+    candidates = np.unique(np.minimum(np.concatenate([gaps, -(-gaps // 2), -(-gaps // 4)]), 1024))
+    return int(min(candidates, key=lambda size: np.sum(-(-gaps // size)) * (size + 32)))
+
+
+def safe_amplification(dtype: Any) -> float:
+    """How much rounding may be amplified while over half the digits stay: nine in float64."""
+    return float(jnp.finfo(dtype).eps) ** -0.45
 
 
 def within_tolerance(amplification: Array, condition: Array) -> Array:
-    """Whether a route that amplifies rounding this much may stand in for an SVD at this condition number.
-
-    It may if it keeps over half the digits (nine in float64), or loses few more than the SVD would.
-    """
-    eps = jnp.finfo(amplification.dtype).eps
-    return amplification <= jnp.maximum(eps**-0.45, condition * jnp.where(condition > eps**-0.45, 1e3, 30))
+    """Whether a route may stand in for an SVD: it is safe, or loses few more digits than the SVD would."""
+    safe = safe_amplification(amplification.dtype)
+    return amplification <= jnp.maximum(safe, condition * jnp.where(condition > safe, 1e3, 30))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from rfx._numerics import rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
-from rfx.solve._widths.common import Design, Fits, Score, concatenate, masked_run, pieces, score_each, take
+from rfx.solve._widths.common import Design, Fits, Score, concatenate, pieces, run_size, score_each, take
 
 
 def _evaluate(spectrum: Spectrum, predict: Any, y: Array, penalties: Array, score: Score) -> Fits:
@@ -40,7 +40,7 @@ def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, 
         first = (end - 1) // size * size
 
         def so_far() -> list[Array]:
-            runs = [masked_run(matrix, first, end - first, size) for matrix in (design.train, design.test)]
+            runs = [matrix.run(first, end - first, size)[0] for matrix in (design.train, design.test)]
             return [jnp.concatenate(pair, axis=1) for pair in zip(folded, runs, strict=True)]
 
         def fit() -> Fits:
@@ -59,7 +59,7 @@ def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, 
         return rarely(~is_fit & (end < last_needed), fold, folded) if folds.size else folded, result
 
     kept = rows if folds.size else 0
-    start = tuple(jnp.zeros((len(matrix), kept), matrix.dtype) for matrix in (design.train, design.test))
+    start = tuple(jnp.zeros((len(matrix), kept), design.y.dtype) for matrix in (design.train, design.test))
     results = lax.scan(step, start, (ends, is_fit, needed[index], penalties[index]))[1]
     return take(results, np.flatnonzero(is_fit))
 
@@ -85,7 +85,7 @@ def _resolved(gram: Array, size: Any) -> tuple[Array, Array, Array, Array]:
 
 
 def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
-    train, test = design.train[:, : widths[-1]], design.test[:, : widths[-1]]
+    train, test = design.train.first(int(widths[-1])), design.test.first(int(widths[-1]))
     gram = train.T @ train
 
     def fit(item: tuple[Array, Array]) -> tuple[Fits, Array]:
@@ -102,11 +102,11 @@ def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
 
 def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
     rows = len(design.y)
-    size = min(rows, int(np.median(np.diff(widths, prepend=0))))
-    firsts, lengths, last_runs = pieces(widths, 0, size)
+    size = run_size(widths)
+    firsts, lengths, last_runs = pieces(widths, size)
 
     def add_run(products: tuple[Array, Array], run: Any) -> tuple[Any, tuple[Fits, Array]]:
-        train, test = (masked_run(matrix, run[0], run[1], size) for matrix in (design.train, design.test))
+        train, test = (matrix.run(run[0], run[1], size)[0] for matrix in (design.train, design.test))
         gram, cross = products[0] + train @ train.T, products[1] + train @ test.T
 
         def fit() -> tuple[Fits, Array]:

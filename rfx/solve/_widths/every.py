@@ -1,0 +1,155 @@
+"""Every width: each further column changes the predictions by one outer product.
+
+Past the head, the rows are first whitened so that the head's Gram matrix is the identity. That leaves the
+minimum-norm fit as it was, and removes the ill-conditioning that a Gram matrix would otherwise square.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from rfx._numerics import safe_sqrt
+from rfx.solve._decompose import triangular_inverse
+from rfx.solve._problem import default_cutoff
+from rfx.solve._widths.common import Design, Fits, Score, concatenate, take, within_tolerance
+from rfx.solve._widths.head import Head, factorise, head_width, norm_bounds
+
+_BLOCK = 96
+_SMALL_SUMS = 2**16  # partial sums that fit in cache are made all at once
+
+
+def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+    """The fits, and whether each can be trusted."""
+    train, y, test = design.train.values, design.y, design.test.values
+    boundary = min(head_width(len(y)), int(widths[-1]))
+    near, far = widths[widths <= boundary], widths[widths > boundary]
+    # The whitening needs Q itself, which the QR gives as Qᵀ times the identity.
+    head = factorise(
+        train[:, :boundary], jnp.concatenate([y, jnp.eye(len(y), dtype=y.dtype)], axis=1) if far.size else y
+    )
+    parts = [_near(head, y, test, near, score)] if near.size else []
+    return concatenate(parts + ([_far(head, train, y, test, far, score)] if far.size else []))
+
+
+def _running_scores(score: Score, start: Array, columns: Array, gains: Array) -> tuple[Array, Any]:
+    """Add the outer products of the rows of `gains` and `columns` to `start`, scoring every partial sum.
+
+    Predictions are (outputs, test rows) here, so that the long axis is the one that vectorises.
+    """
+    if len(gains) * start.size <= _SMALL_SUMS or jax.default_backend() != "cpu":
+        lower = jnp.tri(len(gains), dtype=gains.dtype)
+        sums = start[None] + (lower[:, None] * gains.T[None]) @ columns
+        return sums[-1], jax.vmap(lambda total: score(total.T))(sums)
+
+    def step(total: Array, term: tuple[Array, Array]) -> tuple[Array, Any]:
+        total = total + term[1][:, None] * term[0][None]
+        return total, score(total.T)
+
+    return lax.scan(step, start, (columns, gains))
+
+
+def _near(head: Head, y: Array, test: Array, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+    size, width = len(head.triangle), len(head.ranks)
+    inverse = jnp.where((head.columns[:size] < width)[None], triangular_inverse(head.triangle), 0)
+    overlap = head.null[:size].T @ inverse
+    null_came_first = head.columns[size:, None] < head.columns[None, :size]
+    extended = jnp.pad(inverse, ((0, len(overlap)), (0, 0))) - head.null @ jnp.where(
+        null_came_first, overlap, 0
+    )
+    removed = jnp.where(null_came_first, 0, overlap)
+    squared_norms = (
+        jnp.sum(inverse**2, axis=0),
+        jnp.concatenate([jnp.sum(extended**2, axis=0), -jnp.sum(removed**2, axis=1)]),
+    )
+    triangle_inverse, pseudo_inverse = (
+        safe_sqrt(head.by_width(terms))[widths - 1] for terms in squared_norms
+    )
+
+    # Each column's term: a direction in the coefficients, times a gain for each output.
+    # Columns past the capacity for null vectors get a last term of zeros.
+    projected = head.rotated[:size, : y.shape[1]]
+    terms = (
+        jnp.full(width + 1, len(head.columns), jnp.int32)
+        .at[head.columns]
+        .set(jnp.arange(len(head.columns), dtype=jnp.int32))[: widths[-1]]
+    )
+    directions = jnp.pad(jnp.concatenate([extended.T, head.null.T]), (0, 1))[terms][:, terms]
+    gains = jnp.concatenate([projected, -removed @ projected, 0 * projected[:1]])[terms]
+
+    def sums(scored: Score, columns: Array) -> Any:
+        return take(
+            _running_scores(scored, jnp.zeros((y.shape[1], columns.shape[1]), y.dtype), columns, gains)[1],
+            widths - 1,
+        )
+
+    scores, norms = (
+        sums(score, directions @ test[:, : widths[-1]].T),
+        sums(lambda coef: jnp.sum(coef**2), directions),
+    )
+    trusted = head.trusted(widths, len(y), triangle_inverse, pseudo_inverse)
+    return Fits(scores, head.train_loss(widths, y), norms, head.ranks[widths - 1]), trusted
+
+
+def _far(
+    head: Head, train: Array, y: Array, test: Array, widths: np.ndarray, score: Score
+) -> tuple[Fits, Array]:
+    rows, start = len(y), len(head.ranks)
+    used, rotation = (jnp.arange(rows) < head.ranks[-1])[:, None], head.rotated[:, y.shape[1] :]
+    basis, triangle = jnp.linalg.qr((rotation @ train[:, :start]).T)
+    left_out = jnp.sum(lax.stop_gradient(jnp.where(used, 0, triangle)) ** 2)
+    # Rows past the rank (repeated training rows) are left unscaled, and measure what leaks out of the span.
+    whiten = triangular_inverse(jnp.where(used, triangle, jnp.eye(rows, dtype=y.dtype))).T @ rotation
+    tail, places = whiten @ train[:, start:], widths - start - 1
+    predictor = jnp.where(used, basis.T @ test[:, :start].T, 0)
+    scores, norms = _woodbury(
+        jnp.where(used, tail, 0), jnp.where(used, whiten @ y, 0), predictor, test[:, start:], places, score
+    )
+
+    tail, train, whiten = lax.stop_gradient((tail, train, whiten))
+    growth, leak = (
+        jnp.cumsum(jnp.sum(jnp.where(part, tail**2, 0), axis=0))[places] for part in (used, ~used)
+    )
+    upper, lower = (bound[widths - 1] for bound in norm_bounds(jnp.linalg.norm(train, axis=0), rows))
+    cutoff, inverse_norm = default_cutoff(rows, widths, y.dtype), jnp.linalg.norm(jnp.where(used, whiten, 0))
+    trusted = (
+        (jnp.sqrt(leak + left_out) <= cutoff * lower)
+        & (upper * inverse_norm * cutoff < 1)
+        & within_tolerance(
+            jnp.maximum(lower * inverse_norm, growth), lower * inverse_norm / jnp.sqrt(1 + growth)
+        )
+    )
+    last = np.full(len(widths), start)
+    return Fits(scores, head.train_loss(last, y), norms, head.ranks[last - 1]), trusted
+
+
+def _blocks(matrix: Array, size: int) -> Array:
+    """The columns as (blocks, size, rows), with zero columns added at the end."""
+    return jnp.pad(matrix.T, ((0, -matrix.shape[1] % size), (0, 0))).reshape(
+        -(-matrix.shape[1] // size), size, len(matrix)
+    )
+
+
+def _woodbury(
+    tail: Array, y: Array, predictor: Array, test: Array, places: np.ndarray, score: Score
+) -> tuple[Any, Array]:
+    """Woodbury's identity a block at a time, from a Gram matrix of I and the predictions y.T @ predictor."""
+    size = min(_BLOCK, tail.shape[1])
+
+    def add_block(state: Any, block: tuple[Array, Array]) -> tuple[Any, Any]:
+        inverse_gram, predictor, prediction = state
+        columns, test_columns = block
+        solved = columns @ inverse_gram
+        factor = jnp.linalg.cholesky(jnp.eye(size, dtype=y.dtype) + solved @ columns.T)
+        decorrelate = triangular_inverse(factor, lower=True)
+        updates, surprises = decorrelate @ solved, decorrelate @ (test_columns - columns @ predictor)
+        gains = updates @ y
+        prediction, scores = _running_scores(score, prediction, surprises, gains)
+        state = (inverse_gram - updates.T @ updates, predictor + updates.T @ surprises, prediction)
+        return state, (scores, jnp.sum(gains**2, axis=1))
+
+    start = (jnp.eye(len(y), dtype=y.dtype), predictor, y.T @ predictor)
+    scores, drops = lax.scan(add_block, start, (_blocks(tail, size), _blocks(test, size)))[1]
+    return take(scores, (places // size, places % size)), jnp.sum(y**2) - jnp.cumsum(drops.ravel())[places]

@@ -1,0 +1,173 @@
+"""A few widths: coefficients from the head's QR, and past it from a Gram matrix that grows a run at a time.
+
+Nothing here holds more than n × n numbers, so the columns can be made as they are needed and dropped.
+"""
+
+import itertools
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from rfx._numerics import rarely
+from rfx.solve._widths import products
+from rfx.solve._widths.common import (
+    Columns,
+    Design,
+    Fits,
+    Score,
+    concatenate,
+    pieces,
+    run_size,
+    safe_amplification,
+    score_each,
+    take,
+)
+from rfx.solve._widths.head import factorise, head_width
+
+_PROBES, _PANELS = 4, 4
+_TALKATIVE_ROWS = 4000  # from here on a fit takes minutes
+
+
+def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+    """The fits, and whether each can be trusted."""
+    rows, outputs = design.y.shape
+    boundary = head_width(rows)
+    near, far = widths[widths <= boundary], widths[widths > boundary]
+    parts = []
+    if near.size:
+        parts.append(_near(design, near, score))
+    if far.size:
+        if parts and design.train.features is not None:  # one after the other, so that they share memory
+            parts[0], y, x = lax.optimization_barrier((parts[0], design.y, design.train.values))
+            design = Design(Columns(x, design.train.features), y, design.test)
+        coef, trusted = _far_coefficients(design.train, design.y, far)
+        scores = score_each(
+            score, products.product(design.test, coef, np.repeat(far, outputs)).reshape(len(far), outputs, -1)
+        )
+        norms = jnp.sum(coef.reshape(len(far), -1) ** 2, axis=1)
+        parts.append(
+            (Fits(scores, jnp.zeros_like(norms), norms, jnp.full(len(far), rows, jnp.int32)), trusted)
+        )
+    return concatenate(parts)
+
+
+def _probes(size: int, dtype: Any) -> Array:
+    """Fixed normal vectors. The norm of a matrix times these estimates its Frobenius norm."""
+    return jnp.asarray(np.random.default_rng(0).normal(size=(size, _PROBES)) / _PROBES**0.5, dtype)
+
+
+def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+    (rows, outputs), width = design.y.shape, int(widths[-1])
+    head = factorise(design.train.first(width), design.y)
+    size, probes = len(head.triangle), _probes(len(head.triangle), design.y.dtype)
+    # Random targets ride along, as the norm of their coefficients is about that of the pseudo-inverse.
+    targets = jnp.concatenate([head.rotated[:size], probes], axis=1)
+    inside = head.columns[:, None, None] < widths[None, :, None]
+    basic = solve_triangular(head.triangle, jnp.where(inside[:size], targets[:, None], 0).reshape(size, -1))
+    overlap = jnp.where(
+        inside[size:], (head.null[:size].T @ basic).reshape(-1, len(widths), targets.shape[1]), 0
+    )
+    coef = jnp.pad(basic, ((0, len(overlap)), (0, 0))) - head.null @ overlap.reshape(len(overlap), -1)
+    coef, basic = coef.reshape(len(coef), len(widths), -1), basic.reshape(size, len(widths), -1)
+    inverse_norms = (
+        jnp.sqrt(jnp.sum(lax.stop_gradient(part[..., outputs:]) ** 2, axis=(0, 2))) for part in (basic, coef)
+    )
+    trusted = head.trusted(
+        widths, rows, 4 * next(inverse_norms), 4 * next(inverse_norms)
+    )  # 4 allows for chance
+
+    coef = (
+        jnp.zeros((width + 1, len(widths), outputs), coef.dtype)
+        .at[head.columns]
+        .set(coef[..., :outputs])[:-1]
+    )
+    predictions = products.product(
+        design.test, coef.reshape(width, -1).T, np.repeat(widths, outputs)
+    ).reshape(len(widths), outputs, -1)
+    norms = jnp.sum(coef**2, axis=(0, 2))
+    _announce(rows, width, norms)
+    return Fits(
+        score_each(score, predictions), head.train_loss(widths, design.y), norms, head.ranks[widths - 1]
+    ), trusted
+
+
+def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Array, Array]:
+    """Aᵀ(AAᵀ)⁻¹y as (widths × outputs, columns), and at which widths the Gram matrix could resolve it."""
+    (rows, outputs), size, most = y.shape, run_size(widths), int(widths[-1])
+    firsts, lengths, last_runs = pieces(widths, size)
+    targets, safe = jnp.concatenate([y, _probes(rows, y.dtype)], axis=1), safe_amplification(y.dtype)
+    # XLA does not see that AAᵀ is symmetric, so only the panels of its lower triangle are kept.
+    spans = list(itertools.pairwise(np.linspace(0, rows, 1 + (_PANELS if rows >= 256 else 1)).astype(int)))
+
+    def solve(panels: list[Array], width: Array) -> tuple[Array, Array, Array]:
+        factor = _cholesky(
+            jnp.concatenate([jnp.pad(panel, ((0, 0), (0, rows - panel.shape[1]))) for panel in panels])
+        )
+        solved = cho_solve((factor, True), targets)
+        norm = jnp.sqrt(2 * sum(jnp.sum(panel**2) for panel in panels))
+        dual, condition = (
+            solved[:, :outputs].T,
+            lax.stop_gradient(norm * jnp.linalg.norm(solved[:, outputs:])),
+        )
+        resolved = condition < safe**1.6
+
+        def refined() -> tuple[Array, Array]:
+            """A residual from the columns themselves wins back the digits that squaring them lost."""
+            coef = products.transposed_by_runs(train, dual, width, most)
+            return cho_solve((factor, True), y - products.product_by_runs(train, coef, width).T).T, coef
+
+        _announce(rows, width, condition)
+        return *rarely(
+            resolved & (condition > safe), refined, (dual, jnp.zeros((outputs, most), y.dtype))
+        ), resolved
+
+    def add_run(state: Any, run: Any) -> tuple[Any, None]:
+        (panels, found), (first, length, place, is_last) = state, run
+        block, _ = train.run(first, length, size)
+        panels = [
+            panel + block[low:high] @ block[:high].T for panel, (low, high) in zip(panels, spans, strict=True)
+        ]
+        new = lax.cond(
+            is_last,
+            lambda: solve(panels, first + length),
+            lambda: jax.tree.map(jnp.zeros_like, take(found, 0)),
+        )
+        return (panels, jax.tree.map(lambda slots, value: slots.at[place].set(value), found, new)), None
+
+    empty = [jnp.zeros((high - low, high), y.dtype) for low, high in spans]
+    nothing = (
+        *(jnp.zeros((len(widths), outputs, length), y.dtype) for length in (rows, most)),
+        jnp.zeros(len(widths), bool),
+    )
+    steps = np.arange(len(firsts))
+    runs = (firsts, lengths, np.searchsorted(last_runs, steps), np.isin(steps, last_runs))
+    duals, base, resolved = lax.scan(add_run, (empty, nothing), runs)[0][1]
+    coef = products.transposed_product(train, duals.reshape(-1, rows), np.repeat(widths, outputs))
+    return base.reshape(-1, most) + coef, resolved
+
+
+@jax.custom_jvp
+def _cholesky(lower: Array) -> Array:
+    """Of a symmetric matrix of which only the lower triangle is given."""
+    return lax.linalg.cholesky(lower, symmetrize_input=False)
+
+
+@_cholesky.defjvp
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    return jax.jvp(
+        lambda lower: jnp.linalg.cholesky(jnp.tril(lower) + jnp.tril(lower, -1).T), primals, tangents
+    )
+
+
+def _announce(rows: int, width: Any, after: Array) -> None:
+    if rows >= _TALKATIVE_ROWS:
+        jax.debug.callback(
+            lambda done, _: print(f"  fitted up to width {int(done):,}", file=sys.stderr, flush=True),
+            width,
+            after,
+        )
