@@ -19,8 +19,10 @@ from rfx.engine.machine import format_bytes
 from rfx.engine.tracing import TracedCell
 
 _CACHE_BYTES = 2**17  # on a CPU, a batch's largest array should stay in a core's own cache
+# The emitters that this switches off take a third longer to compile, for code that is no faster.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _CHUNK_BYTES = 2**23
-_CHUNK_COST = {"cpu": 8e10, "accelerator": 4e12}  # a few seconds at most, so that progress shows
+_CHUNK_COST = {"cpu": 2e11, "accelerator": 4e12}  # a few seconds at most, so that progress shows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +119,7 @@ def compile_cell(
         function = chunk_function(
             cell, batch, share, placement.mesh if devices > 1 else None, resources.is_cpu
         )
-        executable = jax.jit(function).lower(*arguments).compile()
+        executable = jax.jit(function).lower(*arguments).compile(_CPU_OPTIONS if resources.is_cpu else None)
         sizes: Any = executable.memory_analysis()
         shared, each = (
             sizes.argument_size_in_bytes,

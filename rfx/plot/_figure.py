@@ -100,7 +100,12 @@ def _finish(axes: Axes, panel: Panel, explained: set[str]) -> bool:
         place: dict[str, Any] = {}
         if len(entries) > _MOST_INSIDE:  # it would cover the curves
             columns = 2 if max(map(len, entries)) > 16 else 3
-            place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": columns, "columnspacing": 1}
+            place = {
+                "loc": "upper center",
+                "bbox_to_anchor": (0.5, -0.2),
+                "ncols": columns,
+                "columnspacing": 1,
+            }
         axes.legend(list(entries.values()), list(entries), **place)
         return bool(place)
     return False

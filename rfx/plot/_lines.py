@@ -149,7 +149,10 @@ def draw_lines(
     else:
         room = max(10, 50 // len(labels))
         axes.set_xticks(
-            range(len(labels)), [textwrap.fill(str(label), room, break_long_words=False) for label in labels], fontsize=8, rotation=45 * (len(labels) > 6)
+            range(len(labels)),
+            [textwrap.fill(str(label), room, break_long_words=False) for label in labels],
+            fontsize=8,
+            rotation=45 * (len(labels) > 6),
         )
         axes.set_xlim(-0.5, len(labels) - 0.5)
     finite = values[np.isfinite(values)]

@@ -35,9 +35,12 @@ def _sides(
 ) -> tuple[_Side, _Side]:
     if second is sample and other in (None, name) and not against:
         raise UsageError("Say what to compare with: other= a quantity, against= a cell, or baseline= a run.")
+    shared = {
+        axis: label for axis, label in (at or {}).items() if axis in second.quantity(other or name).dims
+    }
     first, reference = (
         _side(sample, name, at),
-        _side(second, other or name, {**(at or {}), **(against or {})}),
+        _side(second, other or name, {**shared, **(against or {})}),
     )
     if second is sample and other in (None, name) and len(against) == 1 and not set(against) & set(at or {}):
         ((axis, label),) = against.items()  # a cell is not compared with itself

@@ -1,0 +1,133 @@
+"""Timing rfx and its peers on equal terms."""
+
+import concurrent.futures
+import itertools
+import multiprocessing
+import os
+import platform
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import rfx
+from rfx.engine import devices, machine
+from rfx.engine.job import Job
+from rfx.engine.plan import make_plan
+from rfx.engine.store import FolderStore
+
+FASHION = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
+
+
+class Engine:
+    """`rfx.sweep`, taken apart so that compiling is timed by itself and done once."""
+
+    def __init__(
+        self,
+        trial: Callable[..., Any],
+        replicates: int,
+        *,
+        memory: Any = None,
+        block_size: Any = None,
+        **options: Any,
+    ) -> None:
+        started = time.perf_counter()
+        settings = {
+            "seed": 0,
+            "grid": None,
+            "params": None,
+            "data": None,
+            "fixed": (),
+            "dtype": "float64",
+            **options,
+        }
+        plan = make_plan(trial, **settings)
+        self.replicates = replicates
+        self.job = Job(plan, replicates=replicates, out=None, claims=None, block_size=block_size)
+        self.job.prepare(devices.choose(None, memory, plan.dtype))
+        self.compile_seconds = time.perf_counter() - started
+
+    def __call__(self, *, progress: bool = False) -> float:
+        """Compute, store and read back all replicates; return the seconds for each."""
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            self.job.store = FolderStore(folder)
+            self.job.open()
+            self.job.compute(progress=progress)
+            self.run = self.job.finish(progress=False)
+            return (time.perf_counter() - started) / self.replicates
+
+    def first(self, name: str) -> np.ndarray:
+        return self.run.draws[name].values[0]
+
+
+def seconds(function: Callable[[], Any], least: float = 0.0) -> float:
+    started, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - started < least:
+        function()
+        calls += 1
+    return (time.perf_counter() - started) / calls
+
+
+def first_keys(*names: str) -> list[jax.Array]:
+    """The keys of replicate 0 at seed 0, so that a peer can be given the very same problem."""
+
+    def keys(rng: rfx.Streams) -> dict[str, Any]:
+        return {name: rfx.labelled(jax.random.key_data(rng[name]), word=[0, 1]) for name in names}
+
+    draws = rfx.sweep(keys, replicates=1, seed=0).draws
+    return [jax.random.wrap_key_data(draws[name].values[0]) for name in names]
+
+
+def check_agreement(what: str, ours: Any, theirs: Any, tolerance: float) -> float:
+    """The largest relative difference; the benchmark stops if it is over the tolerance."""
+    worst = float(np.max(np.abs(np.asarray(ours) - theirs) / np.abs(theirs)))
+    if not worst <= tolerance:
+        sys.exit(f"{what}: rfx and its peer differ by {worst:.1e}, which is over {tolerance:.0e}")
+    return worst
+
+
+def peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a new process, whose peak memory and caches are its own."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def product_rate() -> float:
+    """Float64 operations a second in NumPy's matrix product, at its best of five."""
+    matrix = np.random.default_rng(0).normal(size=(2000, 2000))
+    out, other = np.empty_like(matrix), matrix.copy()
+    return 2 * 2000**3 / min(seconds(lambda: np.matmul(matrix, other, out=out)) for _ in range(5))
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.findall(r"model name\s*: (.*)", info.read_text() if info.exists() else "") or [
+        platform.machine()
+    ]
+    return (
+        f"{model[0]}, {machine.cores()} cores; Python {platform.python_version()}, JAX {jax.__version__}, "
+        f"NumPy {np.__version__}"
+    )
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def duration(value: float) -> str:
+    unit, scale = next(
+        (pair for pair in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)) if value >= pair[1]), ("ns", 1e-9)
+    )
+    return f"{value / scale:.3g} {unit}"

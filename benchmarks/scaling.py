@@ -1,0 +1,145 @@
+"""How time and memory grow, and whether large runs stay within their bounds."""
+
+import argparse
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import measure
+import numpy as np
+from measure import Engine, alone, duration
+
+import rfx
+from rfx.trials import double_descent, plugin_bias
+
+
+def descent(n: int, widths: Any, replicates: int, n_test: int = 1000, **options: Any) -> Engine:
+    params = {
+        "n_train": n,
+        "n_test": n_test,
+        "features": {"kind": "fourier", "lengthscale": 5.0},
+        "kernel_limit": False,
+    }
+    return Engine(
+        double_descent.trial,
+        replicates,
+        grid={"width": widths},
+        params=params,
+        data=rfx.data.fashion_mnist(measure.FASHION),
+        **options,
+    )
+
+
+def descent_row(name: str, n: int, widths: str, replicates: int) -> list[str]:
+    engine = descent(n, widths, replicates)
+    return [
+        name,
+        duration(engine() * replicates),
+        f"{engine.compile_seconds:.1f} s",
+        f"{measure.peak_megabytes():.0f} MB",
+    ]
+
+
+def batch_row(replicates: int) -> list[str]:
+    engine = Engine(plugin_bias.trial, replicates, grid={"batch": [10_000]}, memory="1GB")
+    return [
+        f"{replicates:,} replicates of batch 10,000, memory=1GB",
+        duration(engine() * replicates),
+        f"{engine.compile_seconds:.1f} s",
+        f"{measure.peak_megabytes():.0f} MB",
+    ]
+
+
+def loading_row() -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        rfx.sweep(
+            plugin_bias.trial,
+            grid={"batch": [4]},
+            replicates=100_000,
+            block_size=10,
+            seed=0,
+            out=folder,
+            progress=False,
+        )
+        return [
+            "loading 10,000 blocks",
+            duration(measure.seconds(lambda: rfx.load(folder))),
+            "",
+            f"{measure.peak_megabytes():.0f} MB",
+        ]
+
+
+def reducing_row(bootstrap: bool) -> list[str]:
+    x, reduce = np.random.default_rng(0).normal(size=1_000_000), rfx.reduce
+    reductions = (
+        [reduce.statistic(np.mean)]
+        if bootstrap
+        else [
+            reduce.mean(),
+            reduce.median(),
+            reduce.variance(),
+            reduce.mse(truth=0),
+            reduce.interquartile_mean(),
+            reduce.sequence_mean(),
+        ]
+    )
+    name = "a million draws: " + ("a bootstrap of 999 resamples" if bootstrap else "six reductions")
+    return [
+        name,
+        duration(measure.seconds(lambda: [one.apply(x) for one in reductions])),
+        "",
+        f"{measure.peak_megabytes():.0f} MB",
+    ]
+
+
+ROWS = [
+    (descent_row, "n = 200, 40 widths to 4,000, 8 replicates", 200, "logrange(10,4000,40)", 8),
+    (descent_row, "ten times the widths", 200, "logrange(10,4000,400)", 8),
+    (descent_row, "ten times the largest width", 200, "logrange(10,40000,40)", 8),
+    (descent_row, "ten times the rows", 2000, "logrange(10,4000,40)", 8),
+    (descent_row, "ten times the replicates", 200, "logrange(10,4000,40)", 80),
+    (batch_row, 100_000),
+    (batch_row, 1_000_000),
+    (loading_row,),
+    (reducing_row, False),
+    (reducing_row, True),
+]
+
+
+def paper_scale(n: int) -> None:
+    """The widths of experiments/belkin_2019.py. Only the operations that the method needs are counted."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "experiments"))
+    widths = [round(n * share) for share in importlib.import_module("belkin_2019").WIDTHS]
+    rate, engine = measure.product_rate(), descent(n, widths, 1, n, memory="8GB")
+    elapsed, wide = engine(progress=True), [width for width in widths if width > n]
+    operations = (
+        2 * 2 * n * 784 * widths[-1]
+        + n * n * widths[-1]
+        + (4 + len(wide)) * n**3 / 3
+        + 2 * 2 * 10 * n * sum(widths)
+    )
+    print(engine.run.draws.isel(replicate=0).to_dataframe().to_string())
+    print(
+        f"n = {n:,}: {elapsed:.0f} s, {measure.peak_megabytes():.0f} MB, {operations / elapsed / 1e9:.0f} "
+        f"GFLOP/s, which is {operations / elapsed / rate:.0%} of {rate / 1e9:.0f}"
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--paper",
+        type=int,
+        nargs="?",
+        const=10_000,
+        metavar="ROWS",
+        help="run the paper-scale figure instead",
+    )
+    options = parser.parse_args()
+    print(measure.hardware(), end="\n\n")
+    if options.paper:
+        paper_scale(options.paper)
+    else:
+        measure.print_table(["Workload", "Time", "Compile", "Peak memory"], (alone(*row) for row in ROWS))

@@ -1,0 +1,67 @@
+"""Run every built-in experiment with its defaults, and write gallery.md with the figures."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import yaml
+from PIL import Image
+
+DOCS = Path(__file__).resolve().parent
+EXPERIMENTS = {
+    path.stem: yaml.safe_load(path.read_text("utf-8"))
+    for path in sorted((DOCS.parent / "configs/experiment").glob("*.yaml"))
+}
+
+PUBLISHED = """\
+Each script in `experiments/` cites its paper, states how it departs from it, and takes `--quick`.
+
+| Script | Figure |
+| --- | --- |
+| `belkin_2019.py` | double descent with Fourier or ReLU features, on MNIST or any IDX folder |
+| `belkin_hsu_xu_2020.py` | the Gaussian model's exact risk |
+| `hastie_2022.py` | ridgeless and ridge regression on isotropic inputs |
+| `mei_montanari_2022.py` | ReLU features on the sphere |
+| `plugin_bias.py` | the bias and variance of log-mean-exp |"""
+
+
+def redraw(name: str) -> None:
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "rfx", "sweep", f"experiment={name}", f"out={out}"]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        # A palette keeps the repository small.
+        Image.open(Path(out) / "figure.png").convert("RGB").quantize(128).save(
+            DOCS / "figures" / f"{name}.png", optimize=True
+        )
+    print(f"{name}: {time.monotonic() - started:.0f} s", flush=True)
+
+
+def page() -> str:
+    parts = [
+        "# Gallery",
+        "Every built-in experiment, with its defaults. Each is one short trial in `rfx/trials/` and one\n"
+        "file in `configs/experiment/`. `make gallery` writes this page and its figures.",
+    ]
+    for name, experiment in EXPERIMENTS.items():
+        parts += [
+            f"## {name}",
+            f"```\npython -m rfx sweep experiment={name}\n```",
+            f"![{experiment['figure']['title']}](figures/{name}.png)",
+            textwrap.fill(f"{experiment['description']} {experiment['claims']['boundary']}", 110),
+        ]
+    parts += ["## Published figures", PUBLISHED]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="redraw only these figures")
+    (DOCS / "figures").mkdir(exist_ok=True)
+    for name in parser.parse_args().names or EXPERIMENTS:
+        redraw(name)
+    (DOCS / "gallery.md").write_text(page(), "utf-8")

@@ -1,0 +1,117 @@
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import xarray as xr
+from helpers import needs
+
+import rfx
+from rfx.engine.slurm import Slurm
+
+# Each task waits at its first replicate for as long as the file `hold` exists.
+TRIAL = """
+import os, pathlib, time, jax, jax.random as jr
+def wait(x):
+    while "SLURM_JOB_ID" in os.environ and (pathlib.Path(__file__).parent / "hold").exists():
+        (pathlib.Path(__file__).parent / f"began-{os.environ.get('SLURM_ARRAY_TASK_ID')}").touch()
+        time.sleep(0.1)
+    return x
+def trial(rng, *, a):
+    x = a * jr.normal(rng["data"])
+    return {"x": jax.pure_callback(wait, x, x, vmap_method="sequential")}
+"""
+COMMAND = [
+    "sweep",
+    "--config-dir",
+    "my configs",
+    "experiment=study",
+    "cluster=slurm",
+    "cluster.tasks=4",
+    "cluster.cpus=1",
+    "cluster.partition=main",
+    "cluster.wait=true",
+]
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+@pytest.fixture
+def configs(cli):
+    needs(
+        shutil.which("sinfo") and subprocess.run(["scontrol", "ping"], capture_output=True).returncode == 0,
+        "no Slurm is running",
+    )
+    folder = Path("my configs")
+    (folder / "experiment").mkdir(parents=True)
+    (folder / "study.py").write_text(TRIAL)
+    (folder / "experiment/study.yaml").write_text(
+        "trial: study:trial\nreplicates: 40\nblock_size: 5\ngrid: {a: [1, 2]}\n"
+    )
+    return folder
+
+
+@pytest.mark.slow
+def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
+    (configs / "hold").touch()
+    out, comment = "run; $(touch owned)", "cluster.sbatch.comment='a b; $(touch owned)'"
+    with subprocess.Popen(
+        [sys.executable, "-m", "rfx", *COMMAND, f"out={out}", comment],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as follower:
+        try:
+            job = follower.stdout.readline().split()[3]
+            until(lambda: len(list(configs.glob("began-*"))) == 4)
+            assert set(slurm("squeue", "-h", "-j", job, "-o", "%k").splitlines()) == {"a b; $(touch owned)"}
+            slurm("scontrol", "requeue", f"{job}_1")
+            slurm("scancel", f"{job}_2")
+            slurm("scancel", "--signal=USR2", f"{job}_3")  # the warning that comes before a time-out
+            until(lambda: slurm("squeue", "-h", "-j", job, "-t", "RUNNING", "-o", "%K").split() == ["0"])
+        finally:
+            (configs / "hold").unlink()
+        assert "4 blocks missing" in follower.communicate(timeout=300)[1] and follower.returncode == 1
+    assert "12 done, 4 missing" in cli("status", out).ok().out
+    cli(*COMMAND, f"out={out}").ok()
+    cli(*COMMAND[:4], "out=local").ok()
+    xr.testing.assert_identical(rfx.load(out).draws, rfx.load("local").draws)
+    assert (
+        Path(out, "estimates.csv").read_bytes() == Path("local/estimates.csv").read_bytes()
+        and not Path("owned").exists()
+    )
+
+
+@pytest.mark.slow
+def test_slurms_refusal_is_the_users_mistake(cli, configs):
+    cli(*COMMAND, "cluster.partition=nowhere", "out=run").refused("invalid partition")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"account": "a\n#SBATCH --x"},
+        {"sbatch": {"a b": 1}},
+        {"sbatch": {"array": "0-9"}},
+        {"time": "soon"},
+        {"tasks": 0},
+    ],
+)
+def test_options_that_would_break_the_batch_script_are_refused(options):
+    with pytest.raises(rfx.UsageError):
+        Slurm(**options).parameters()
+
+
+def test_times_are_slurms():
+    assert [Slurm(time=text).parameters()["time"] for text in (90, "1:30:00", "1-00:00:01")] == [90, 90, 1441]

@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import needs
+
+PUBLISHED = {  # by rsimsum: (value, SE) for CC, then for MI_LOGT
+    "bias": [0.0168, 0.0048, 0.0009, 0.0042],
+    "empirical_se": [0.1511, 0.0034, 0.1320, 0.0030],
+    "mse": [0.0231, 0.0011, 0.0174, 0.0009],
+    "model_se": [0.1471, 0.0005, 0.1349, 0.0006],
+    "coverage": [0.9430, 0.0073, 0.9490, 0.0070],
+    "precision_gain": [31.0463, 3.9375],
+}
+
+
+def test_matches_rsimsum(cli):
+    path = os.environ.get("RFX_TEST_MISIM", "")
+    needs(Path(path).is_file(), "set RFX_TEST_MISIM to rsimsum's MIsim data, as CSV")
+    cli(
+        "summarize",
+        path,
+        "--estimate",
+        "b",
+        "--se",
+        "se",
+        "--truth",
+        0.5,
+        "--by",
+        "method",
+        "--replicate",
+        "dataset",
+        "--out",
+        "out",
+    ).ok()
+    table = pd.read_csv("out/estimates.csv").query("method != 'MI_T'")
+    for reduction, expected in PUBLISHED.items():
+        np.testing.assert_allclose(
+            table[table.reduction == reduction][["value", "se"]].values.ravel(), expected, atol=5e-5
+        )
+
+
+def test_unequal_groups_missing_values_and_a_truth_column(cli):
+    frame = pd.DataFrame(
+        {
+            "n": [20] * 9 + [5] * 14,
+            "Est": np.random.default_rng(0).normal(size=23),
+            "theta": [1] * 9 + [2] * 14,
+            "s": 1.5,
+        }
+    )
+    frame.loc[3, "Est"] = np.nan
+    frame.to_csv("t.csv", sep=";", decimal=",", index=False)
+    command = ["summarize", "t.csv", "--estimate", "est", "--truth", "theta", "--se", "s", "--by", "n"]
+    cli(*command).refused("1 in 'Est'", "line 5")
+    assert "rows dropped" in cli(*command, "--missing", "drop", "--out", "a").ok().out
+    bias = pd.read_csv("a/estimates.csv").query("reduction == 'bias'")
+    assert bias.n.tolist() == [5, 20] and bias.replicates.tolist() == [14, 8]
+    assert bias.value.tolist() == pytest.approx((frame.Est - frame.theta).groupby(frame.n).mean().tolist())
+    cli(*command, "--missing", "keep", "--out", "b").ok()
+    assert pd.read_csv("b/estimates.csv").query("reduction == 'bias'").nonfinite.tolist() == [0, 1]
+    cli(*command, "--out", "a").refused("already holds")
+    cli(*command[:3], "etimate").refused("Unknown --estimate column")

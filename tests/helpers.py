@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.status == 0, self.err
+        return self
+
+    def refused(self, *words):
+        assert self.status == 2, self.err
+        assert "Traceback" not in self.err
+        for word in words:
+            assert word in self.err, self.err
+
+
+def python(*arguments, cwd=None, env=None, executable=sys.executable):
+    done = subprocess.run(
+        [executable, *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=500,
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def needs(available, reason):
+    """Skip without something that is not Python's to install, except where CI has promised it."""
+    if not available:
+        (pytest.fail if os.environ.get("RFX_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def assert_within(estimate, expected, ses=4):
+    """Every cell of an estimate is within this many of its own standard errors of the expected value."""
+    distance = np.abs(estimate.value - expected) - ses * estimate.se
+    assert (distance <= 1e-12).all(), (
+        f"{estimate.value.values} ± {estimate.se.values} is not {np.asarray(expected)}"
+    )
+
+
+def assert_mean_within(draws, expected, ses=4):
+    draws = np.asarray(draws)
+    se = draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
+    assert (np.abs(draws.mean(axis=0) - expected) <= ses * se + 1e-12).all(), (
+        draws.mean(axis=0),
+        se,
+        expected,
+    )
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

@@ -1,0 +1,214 @@
+import re
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.stats
+from helpers import needs
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
+
+import rfx
+from rfx.solve import kernel_ridge, lstsq, ridge_path, streaming_lstsq
+
+SHAPES = [(12, 5), (5, 12), (7, 7)]
+
+
+@st.composite
+def problems(draw):
+    """Tall, wide or square, and of full or deficient rank."""
+    rows, columns = draw(st.sampled_from(SHAPES))
+    rank = min(rows, columns) - draw(st.sampled_from([0, 0, 1, 3]))
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    x = (
+        random.normal(size=(rows, rank))
+        @ random.normal(size=(rank, columns))
+        * 10 ** random.uniform(-1, 1, columns)
+    )
+    return x, random.normal(size=(rows, 2)), random.uniform(0.2, 3, rows), rank
+
+
+@given(problems())
+def test_minimum_norm_matches_scipy(problem):
+    x, y, weights, rank = problem
+    root = np.sqrt(weights)[:, None]
+    fit = lstsq(x, y, weights=weights)
+    np.testing.assert_allclose(fit.coef, scipy.linalg.pinv(root * x, rtol=1e-12) @ (root * y), atol=1e-8)
+    assert fit.rank == rank and fit.method == ("qr" if rank == min(x.shape) else "svd")
+
+
+@given(problems(), st.sampled_from([1e-3, 1.0]))
+def test_ridge_with_weights_and_intercept_matches_scikit_learn(problem, ridge):
+    x, y, weights, _ = problem
+    oracle = Ridge(len(x) * ridge, solver="svd").fit(x, y, weights)
+    path = ridge_path(x, y, [0.5, ridge], weights, intercept=True)
+    batches = [(x[part], y[part], weights[part]) for part in (slice(0, 2), slice(2, None))]
+    fits = [
+        lstsq(x, y, ridge, weights, intercept=True),
+        streaming_lstsq(iter(batches), ridge, intercept=True),
+    ]
+    for coef, offset in [(path.coef[1], path.intercept[1]), *((fit.coef, fit.intercept) for fit in fits)]:
+        np.testing.assert_allclose(coef, oracle.coef_.T, atol=1e-8)
+        np.testing.assert_allclose(offset, oracle.intercept_, atol=1e-8)
+
+
+@given(problems(), st.booleans())
+def test_leave_one_out_matches_refitting_down_to_zero_ridge(problem, intercept):
+    x, y, _, _ = problem
+
+    def left_out(row, ridge):
+        rest_x, rest_y = np.delete(x, row, 0), np.delete(y, row, 0)
+        x_mean, y_mean = intercept * rest_x.mean(0), intercept * rest_y.mean(0)
+        u, s, vt = scipy.linalg.svd(rest_x - x_mean, full_matrices=False)
+        gain = np.divide(s, s**2 + len(x) * ridge, out=np.zeros_like(s), where=s > 1e-11 * s[0])
+        return y[row] - y_mean - (x[row] - x_mean) @ vt.T * gain @ u.T @ (rest_y - y_mean)
+
+    ridges = [0, 1e-15, 1e-3]
+    expected = [np.mean([np.sum(left_out(row, ridge) ** 2) for row in range(len(x))]) for ridge in ridges]
+    np.testing.assert_allclose(ridge_path(x, y, ridges, intercept=intercept).loo, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+def test_gcv_matches_its_definition_and_has_a_limit(shape):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=shape), random.normal(size=(shape[0], 2))
+    hat = x @ np.linalg.solve(x.T @ x + len(x) * 0.1 * np.eye(shape[1]), x.T)
+    path = ridge_path(x, y, [0.1, 1e-9, 0])
+    assert path.gcv[0] == pytest.approx(np.sum((y - hat @ y) ** 2) / len(x) / (1 - hat.trace() / len(x)) ** 2)
+    assert path.dof[0] == pytest.approx(hat.trace()) and path.gcv[2] == pytest.approx(path.gcv[1])
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_leave_one_out_of_a_constant_column(intercept):
+    np.testing.assert_allclose(
+        ridge_path(np.ones((3, 1)), [1, 2, 3], [0, 1e-15], intercept=intercept).loo, 1.5
+    )
+
+
+@given(problems(), st.sampled_from([0, 0.1]))
+def test_kernel_ridge_matches_its_oracles(problem, ridge):
+    x, y = (
+        np.linalg.svd(problem[0], full_matrices=False)[0][:, : problem[3]] * np.arange(1, problem[3] + 1),
+        problem[1],
+    )
+    expected = (
+        KernelRidge(len(x) * ridge).fit(x, y).dual_coef_
+        if ridge
+        else scipy.linalg.pinvh(x @ x.T, rtol=1e-10) @ y
+    )
+    np.testing.assert_allclose(kernel_ridge(x @ x.T, y, ridge).coef, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(("name", "digits"), [("Filip", 7), ("Longley", 10)])
+def test_nist_certified_regressions(name, digits):
+    path = Path(f"/usr/share/gretl/data/nist/{name}.dat")
+    needs(path.exists(), "Debian's gretl-data is not installed")
+    certified = np.array(
+        re.findall(r"B\d+\s+(\S+)\s+(\S+)\s*\n", path.read_text()[path.read_text().index("Estimate") :]),
+        float,
+    )
+    rows = np.loadtxt(path, skiprows=60)
+    x = (
+        np.vander(rows[:, 1], 11, increasing=True)
+        if name == "Filip"
+        else np.c_[np.ones(len(rows)), rows[:, 1:]]
+    )
+    fit = lstsq(x, rows[:, 0], standard_errors=True)
+    np.testing.assert_allclose(fit.coef, certified[:, 0], rtol=10.0**-digits)
+    np.testing.assert_allclose(fit.se, certified[:, 1], rtol=1e-6)
+    assert fit.dtype == np.float64 and not jax.config.jax_enable_x64
+
+
+def test_standard_errors_with_an_intercept_match_scipy():
+    x, y = np.random.default_rng(0).normal(3, 1, size=(2, 20))
+    fit, oracle = lstsq(x[:, None], y, intercept=True, standard_errors=True), scipy.stats.linregress(x, y)
+    np.testing.assert_allclose([fit.se[0], fit.intercept_se], [oracle.stderr, oracle.intercept_stderr])
+    assert np.isnan(lstsq(np.eye(2), [1, 3], standard_errors=True).se).all()
+
+
+def test_the_intercept_stays_out_of_the_minimum_norm():
+    fit = lstsq(np.eye(2), [1, 3], intercept=True)
+    np.testing.assert_allclose([*fit.coef, fit.intercept], [-1, 1, 2])
+
+
+def test_one_singular_problem_in_a_batch(x64):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(8, 10, 4)), random.normal(size=(8, 10))
+    x[5, :, 3] = x[5, :, 0]
+    fits = jax.jit(jax.vmap(lstsq))(x, y)
+    np.testing.assert_allclose(
+        fits.coef, [np.linalg.lstsq(*pair)[0] for pair in zip(x, y, strict=True)], atol=1e-12
+    )
+    assert fits.rank.tolist() == [4] * 5 + [3, 4, 4] and fits.method.tolist() == ["qr"] * 5 + [
+        "svd",
+        "qr",
+        "qr",
+    ]
+
+
+def test_float32_keeps_columns_of_very_different_scale():
+    x = np.random.default_rng(0).normal(size=(5000, 3)) * [1e-12, 1, 1e22]
+    fit = lstsq(x.astype("f4"), (x @ [1e12, 2, 3e-22]).astype("f4"))
+    assert fit.dtype == np.float32 and fit.rank == 3
+    np.testing.assert_allclose(fit.coef, [1e12, 2, 3e-22], rtol=1e-4)
+
+
+def test_condition_estimate():
+    x = np.random.default_rng(0).normal(size=(30, 4)) * [1, 5, 50, 1000]
+    assert lstsq(x, x[:, 0], equilibrate=False).condition == pytest.approx(np.linalg.cond(x), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "rank", "ridge"), [(7, 3, 3, 0.0), (3, 7, 3, 0.2), (6, 5, 2, 0.0), (5, 6, 2, 0.2)]
+)
+def test_gradients_match_differences_at_constant_rank(x64, rows, columns, rank, ridge):
+    left, left_step, right, right_step, y = (
+        np.random.default_rng(seed).normal(size=shape)
+        for seed, shape in enumerate([(rows, rank)] * 2 + [(rank, columns)] * 2 + [rows])
+    )
+
+    @jax.jit
+    def total(t):
+        x = (left + t * left_step) @ (right + t * right_step)
+        return jnp.sum(jnp.sin(lstsq(x, y * (1 + t), ridge * (1 + t) if ridge else 0.0).coef))
+
+    assert jax.jit(jax.grad(total))(0.0) == pytest.approx(float(total(1e-6) - total(-1e-6)) / 2e-6, rel=1e-6)
+
+
+def test_gradients_of_leave_one_out_and_kernel_ridge(x64):
+    x, step = np.random.default_rng(0).normal(size=(2, 8, 3))
+
+    @jax.jit
+    def total(t):
+        z = x + t * step
+        return (
+            ridge_path(z, x[:, 0] ** 2, jnp.array([0.1 + t])).loo[0]
+            + kernel_ridge(z @ z.T, x[:, 1], 0.1 + t).coef[0]
+        )
+
+    assert jax.jit(jax.grad(total))(0.0) == pytest.approx(float(total(1e-6) - total(-1e-6)) / 2e-6, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "words", "status"),
+    [
+        ({"x": np.array([[1, np.nan]] * 3)}, "x holds NaN", "nonfinite_input"),
+        ({"y": np.array([1, np.inf, 0])}, "y holds NaN", "nonfinite_input"),
+        ({"ridge": -1.0}, "ridge must be", "negative_ridge"),
+        ({"weights": np.array([1.0, -1, 1])}, "weights must be", "bad_weights"),
+        ({"y": np.ones(4)}, "to match x", None),
+        ({"weights": np.ones(4)}, r"shape \(3,\)", None),
+    ],
+)
+def test_bad_input_is_an_error_or_under_jit_a_status(change, words, status):
+    arguments = {"x": np.eye(3, 2), "y": np.ones(3), "ridge": 0.0, "weights": np.ones(3), **change}
+    with pytest.raises(rfx.UsageError, match=words):
+        lstsq(**arguments)
+    if status:
+        fit = jax.jit(lstsq)(**arguments)
+        assert fit.status == status and np.isnan(fit.coef).all()

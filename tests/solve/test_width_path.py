@@ -1,0 +1,163 @@
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import RidgeCV
+
+import rfx
+from rfx.solve import ridge_surface, width_path
+
+ROWS, WIDEST = 40, 150
+EVERY, FEW = np.arange(1, WIDEST + 1), np.array([3, 39, 40, 41, 72, 73, 100, WIDEST])
+
+
+def design(kind, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(ROWS + 9, 1 if kind == "one input" else 6))
+    if "repeated rows" in kind:
+        x[1 : 1 + random.integers(1, 8)] = x[0]
+    weights = random.normal(size=(x.shape[1], WIDEST))
+    z = (
+        np.maximum((x + 1.5) @ weights, 0)
+        if "relu" in kind
+        else np.cos(x @ weights / 2 + random.uniform(0, 7, WIDEST))
+    )
+    if kind == "repeated columns":
+        z[:, random.integers(10, WIDEST, 12)] = z[:, [2]]
+    if kind == "late rank":  # one row is zero until far past the threshold
+        z[0, :110] = 0
+    return z[:ROWS], random.normal(size=(ROWS, 2)), z[ROWS:]
+
+
+KINDS = [
+    "fourier",
+    "repeated rows",
+    "relu",
+    "relu and repeated rows",
+    "repeated columns",
+    "late rank",
+    "one input",
+]
+
+
+@pytest.mark.parametrize("widths", [EVERY, FEW], ids=["every", "few"])
+@pytest.mark.parametrize("kind", KINDS)
+@given(seed=st.integers(0, 2**32))
+def test_matches_numpy_at_every_width(kind, widths, seed):
+    x, y, test = design(kind, seed)
+    path = width_path(x, y, test, widths=widths)
+    for place, width in enumerate(widths):
+        coef, _, rank, values = np.linalg.lstsq(x[:, :width], y)
+        span = np.linalg.svd(x[:, :width], full_matrices=False)[0][:, :rank]  # x @ coef would round badly
+        loss, cutoff = np.sum((span @ (span.T @ y) - y) ** 2) / ROWS, path.cutoff[place] * values[0]
+        clear = not np.any((values > cutoff / 5) & (values < cutoff * 5))
+        if rank and clear and values[0] / values[rank - 1] < 1e6:
+            expected = test[:, :width] @ coef
+            assert np.linalg.norm(path.test[place] - expected) <= 1e-8 * np.linalg.norm(expected)
+            assert path.rank[place] == rank
+            assert path.coef_norm[place] == pytest.approx(np.linalg.norm(coef), rel=1e-8)
+            assert path.train_loss[place] == pytest.approx(loss, abs=1e-8)
+        else:
+            assert abs(path.rank[place] - rank) <= 1
+            if (
+                path.rank[place] == rank
+            ):  # the span itself is known only to eps × the condition number, up to 1/40
+                assert path.train_loss[place] == pytest.approx(loss, rel=0.025, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["fourier", "repeated rows", "relu", "repeated columns"])
+def test_dead_units_and_copies_stay_on_the_quick_route(kind):
+    assert (
+        np.mean([width_path(*design(kind, seed), widths=EVERY).used_svd.mean() for seed in range(20)]) < 0.1
+    )
+
+
+def test_a_feature_map_is_scaled_for_each_width(x64):
+    x, y, test = (np.random.default_rng(0).normal(size=shape) for shape in ((12, 3), 12, (4, 3)))
+    widths, ridges = [31, 5, 12], [0, 0.01]
+
+    def mapping(width):
+        return rfx.features.fourier(jr.key(0), dim=3, width=width, form="sincos")
+
+    path = width_path(x, y, test, widths=widths, features=mapping(40))
+    surface = ridge_surface(x, y, test, widths=widths, ridges=ridges, features=mapping(40))
+    for place, width in enumerate(widths):
+        z, test_z = np.asarray(mapping(width)(x)), np.asarray(mapping(width)(test))
+        for column, ridge in enumerate(ridges):
+            coef = np.linalg.lstsq(
+                np.vstack([z, np.sqrt(12 * ridge) * np.eye(width)]), np.r_[y, np.zeros(width)]
+            )[0]
+            np.testing.assert_allclose(surface.test[place, column], test_z @ coef, rtol=1e-8)
+            assert surface.coef_norm[place, column] == pytest.approx(np.linalg.norm(coef))
+    np.testing.assert_allclose(path.test, surface.test[:, 0], rtol=1e-8)
+    np.testing.assert_allclose(path.coef_norm, surface.coef_norm[:, 0], rtol=1e-8)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_ridge_surface_matches_scikit_learn(kind):
+    x, y, test = design(kind, 1)
+    surface = ridge_surface(x, y, test, widths=FEW, ridges=[1e-4, 1.0])
+    for place, width in enumerate(FEW):
+        for column, ridge in enumerate([1e-4, 1.0]):
+            oracle = RidgeCV([ROWS * ridge], fit_intercept=False, store_cv_results=True).fit(x[:, :width], y)
+            np.testing.assert_allclose(
+                surface.test[place, column], oracle.predict(test[:, :width]), atol=1e-7
+            )
+            assert surface.loo[place, column] == pytest.approx(oracle.cv_results_.sum() / ROWS, rel=1e-7)
+
+
+@pytest.mark.parametrize(("most_held", "status"), [(3000, "ok"), (100, "unresolved")])
+def test_streamed_features_give_the_same_fits_or_say_that_they_cannot(x64, monkeypatch, most_held, status):
+    x, y, test = (np.random.default_rng(0).normal(size=shape) for shape in ((ROWS, 4), (ROWS, 2), (5, 4)))
+    mapping = rfx.features.fourier(jr.key(0), dim=4, width=2501, form="sincos", lengthscale=2.5)
+    widths = [7, 40, 61, 333, 1100, 2501]
+    jax.clear_caches()
+    monkeypatch.setattr("rfx.solve._width_path._MOST_HELD", most_held)
+    for repeated in (False, True):
+        x[1] = x[0] if repeated else x[1]
+        path = width_path(x, y, test, widths=widths, features=mapping)
+        z, test_z = np.asarray(mapping(x)), np.asarray(mapping(test))
+        expected = np.array([test_z[:, :width] @ np.linalg.lstsq(z[:, :width], y)[0] for width in widths])
+        if repeated and status == "unresolved":
+            expected[-3:] = np.nan
+        np.testing.assert_allclose(path.test, expected, rtol=1e-7)
+        assert path.status == (status if repeated else "ok")
+
+
+def test_tall_problems_and_vmap_with_one_member_on_the_slow_route(x64):
+    problems = [design(kind, 0) for kind in ("fourier", "one input")]
+    x, y, test = (np.stack(part) for part in zip(*problems, strict=True))
+    paths = jax.jit(jax.vmap(lambda *a: width_path(*a, widths=[2, 30])))(x, y, test)
+    assert paths.used_svd.tolist() == [[False, False], [False, True]]
+    np.testing.assert_allclose(
+        paths.test[0, 1], test[0, :, :30] @ np.linalg.lstsq(x[0, :, :30], y[0])[0], rtol=1e-9
+    )
+    assert paths.rank[1, 1] == np.linalg.matrix_rank(x[1, :, :30])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("widths", [FEW, EVERY], ids=["few", "every"])
+def test_gradient_at_full_rank(x64, widths):
+    x, y, test = design("fourier", 0)
+    step = np.random.default_rng(1).normal(size=x.shape)
+    total = jax.jit(lambda t: width_path(x + t * step, y, test, widths=widths, score=jnp.sum).test.sum())
+    assert jax.jit(jax.grad(total))(0.0) == pytest.approx(float(total(1e-6) - total(-1e-6)) / 2e-6, rel=1e-5)
+
+
+def test_the_program_does_not_grow_with_the_number_of_widths():
+    def size(count):
+        widths = np.linspace(1, WIDEST, count).astype(int)
+        return str(jax.make_jaxpr(lambda *a: width_path(*a, widths=widths))(*design("fourier", 0))).count(
+            " = "
+        )
+
+    assert size(35) < 1.1 * size(12) and size(WIDEST) < 1.1 * size(50)
+
+
+@pytest.mark.parametrize("widths", [[0], [WIDEST + 1], [2.5], []])
+def test_bad_widths_are_refused(widths):
+    with pytest.raises(rfx.UsageError, match="width"):
+        width_path(*design("fourier", 0), widths=widths)

@@ -1,0 +1,283 @@
+"""Each built-in experiment runs from the command line, and shows what it says that it shows."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import FASHION, assert_mean_within, assert_within, needs
+from scipy import stats
+
+import rfx
+from rfx import reduce
+from rfx.cli.yaml_files import built_in
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def sweep(cli, request):
+    def run(*overrides):
+        name = max(
+            (name for name in built_in("experiment") if request.node.name.startswith(f"test_{name}")), key=len
+        )
+        out = Path(f"run{len(list(Path().glob('run*')))}")
+        cli("sweep", f"experiment={name}", f"out={out}", *overrides).ok()
+        for contract in json.loads((out / "contracts.json").read_text("utf-8")):
+            assert "undeclared" not in contract["sources"].values()
+            assert all("declared" in contract["sources"][field] for field in ("target", "boundary"))
+        return rfx.load(out)
+
+    return run
+
+
+def mean(run, name):
+    return run.estimate(reduce.mean(name))
+
+
+def median(run, name):
+    return run.estimate(reduce.median(name))
+
+
+def test_every_experiment_has_a_test():
+    assert [
+        name
+        for name in built_in("experiment")
+        if not any(test.startswith(f"test_{name}") for test in globals())
+    ] == []
+
+
+def test_double_descent_on_the_digits(sweep):
+    run = sweep("replicates=12")
+    error = median(run, "test_error")
+    assert (
+        error.value.idxmax() == 300
+        and error.high.sel(width=124) < error.low[0]
+        and error.high[-1] < error.low.sel(width=124)
+    )
+    assert median(run, "test_loss").value[-1] == pytest.approx(
+        median(run, "kernel_test_loss").value[-1].item(), rel=0.2
+    )
+    assert (
+        "finite pool of 1,797 rows" in error.contract.validity
+        and "test set varies" in error.contract.variation
+    )
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ("fourier features.lengthscale=5", [0.619, 0.314, 0.876, 0.210, 0.200]),
+        ("relu", [0.565, 0.277, 0.859, 0.242, 0.231]),
+    ],
+)
+def test_double_descent_on_fashion_mnist_matches_a_numpy_script(sweep, features, expected):
+    needs(FASHION.exists(), "Debian's dataset-fashion-mnist is not installed")
+    run = sweep(
+        "data=fashion_mnist",
+        f"data.path={FASHION}",
+        *f"features={features}".split(),
+        "params.n_train=500",
+        "params.n_test=1000",
+        "grid.width=[10,150,500,4000]",
+        "replicates=24",
+    )
+    errors = np.c_[run.draws.test_error, run.draws.kernel_test_error[:, 0]]
+    se = errors.std(axis=0, ddof=1) * np.sqrt(
+        np.pi / 2 * (1 / 24 + 1 / 8)
+    )  # of the gap between medians of 24 and of 8
+    assert (np.abs(np.median(errors, axis=0) - expected) < 4 * se).all()
+    assert "never varies" in median(run, "test_error").contract.variation
+
+
+def test_double_descent_loses_its_peak_to_a_ridge(sweep):
+    run = sweep(
+        "data=teacher",
+        "data.dim=1",
+        "params.label_noise=0.3",
+        "features.kernel=matern12",
+        "grid.ridge=[0,0.01]",
+        "replicates=20",
+    )
+    loss = median(run, "test_loss")
+    assert loss.low.sel(width=20, ridge=0) > 3 * loss.high.sel(width=20, ridge=0.01)
+    assert np.abs(median(run, "curve").value.sel(ridge=0.01)[-1] - run.theory.teacher[0, 0]).mean() < 0.25
+
+
+def test_plugin_bias_matches_quadrature_and_jensen(sweep):
+    run = sweep(
+        "params.sigma=2",
+        "grid.batch=[1,2,4,16,256,1024]",
+        "params.estimators=[plugin,jackknife,second_order]",
+        "params.coverage=true",
+        "replicates=20000",
+    )
+    assert_within(
+        run.estimate(reduce.bias("plugin", truth=2)),
+        [-2, -1.35775113, -0.91290357, -0.39611197, -0.05813558, -0.01904415],
+    )
+    assert_within(
+        run.estimate(reduce.variance("plugin")), [4, 2.486722, 1.576785, 0.651929, 0.101052, 0.034765]
+    )
+    assert_mean_within(run.draws.jackknife.sel(batch=16) - 2, -0.152)
+    assert_mean_within((run.draws.jackknife.sel(batch=16) - 2) ** 2, 1.08)
+    assert (run.draws.second_order >= run.draws.plugin).all() and run.estimate(
+        reduce.proportion("plugin_covers")
+    ).high.sel(batch=16) < 0.9
+    convex = sweep(
+        "params.function=square",
+        "params.sigma=0.5",
+        "params.estimators=[plugin,second_order]",
+        "grid.batch=[2,8]",
+    )
+    assert_within(
+        convex.estimate(reduce.bias("plugin", truth="target")),
+        np.expm1(0.25) * np.exp(0.25) / np.array([2, 8]),
+    )
+    assert_within(convex.estimate(reduce.bias("second_order", truth="target")), 0)
+
+
+def test_two_models_matches_the_exact_risk_and_warns_at_the_peak(sweep):
+    run = sweep()
+    assert_mean_within(
+        run.draws.risk.sel(width=[10, 20, 30, 60, 100]), [1.264138, 1.724211, 3.206667, 1.566316, 0.667119]
+    )
+    assert (
+        "heavy tail" in mean(run, "risk").warning.sel(width=40).item()
+        and not mean(run, "risk").warning.sel(width=10).item()
+    )
+    peak = median(run, "risk")
+    assert abs(peak.value.sel(width=40) - 0.64 * (1 + 40 * stats.f.median(40, 1))) < 4 * peak.se.sel(width=40)
+
+
+def test_ridge_asymptotics_follows_the_limit(sweep):
+    run = sweep("grid.gamma=[0.5,2]", "grid.ridge=[0.02,0.1,0.4,1.6]")
+    assert_within(mean(run, "excess_risk"), run.theory.limit)
+    assert mean(run, "excess_risk").value.idxmin("ridge").values.tolist() == [0.1, 0.4]
+
+
+def test_random_features_asymptotics_follows_the_limit(sweep):
+    run = sweep(
+        "grid.width_ratio=[1,3,6]", "grid.ridge=[1e-3]", "params.d=300", "params.n=900", "replicates=8"
+    )
+    assert_within(
+        mean(run, "excess_risk"), np.array([[0.667047], [0.577099], [float(run.theory.limit[2, 0])]])
+    )
+
+
+def test_sample_descent_peaks_where_rows_equal_width(sweep):
+    loss = median(sweep(), "test_loss").value
+    assert (loss.idxmax("n_train") == loss.width).all()
+
+
+def test_kernel_approximation_follows_the_variance_formulas(sweep):
+    run = sweep("grid.map=[phase,orthogonal,relu,sobol,nystroem]", "grid.width=[16,256]")
+    error = run.estimate(reduce.rmse("error", truth=0))
+    known = {"map": ["phase", "orthogonal", "relu"]}
+    assert (abs(error.value - run.theory.exact) < 4 * error.se).sel(known).all()
+    assert (error.low.sel(width=256) < error.high.sel(width=16) / 4).all()
+
+
+def test_basis_functions(sweep):
+    run = sweep("replicates=20")
+    assert run.draws.kernel_gap.max() < 1e-8
+    assert (run.draws.roughness[:, 4] > 3 * run.draws.roughness[:, 3]).all()
+    score = mean(run, "score").value
+    assert score.sel(x1=0, x2=0) > 0 and (score[[0, -1]] < 0).all() and (score[:, [0, -1]] < 0).all()
+
+
+def test_learned_features(sweep):
+    run = sweep("replicates=8")
+    np.testing.assert_allclose(run.draws.distance, run.draws.closed_form_distance, atol=1e-10)
+    assert median(run, "distance").value[-1] < 1e-3
+    assert median(run, "trained_test_loss").high[-1] < median(run, "frozen_test_loss").low[-1]
+
+
+def test_bias_variance_parts_sum_to_the_risk(sweep):
+    run = sweep("replicates=200")
+    assert_within(run.estimate(reduce.difference("risk", other="sum")), 0)
+    assert mean(run, "variance_data_features").low.sel(width=50) > mean(run, "variance_data").high.sel(
+        width=50
+    )
+
+
+def test_optimism(sweep):
+    run = sweep("replicates=1500")
+    assert_within(mean(run, "training_optimism"), 2 * 5 / 50)
+    assert_mean_within(run.draws.validation_optimism[:, 0], 0)
+    assert mean(run, "validation_optimism").low[-1] > 0.15
+
+
+def test_distribution_shift(sweep):
+    run = sweep("replicates=8")
+    gap = run.draws.shifted_error - run.draws.held_out_error
+    assert (gap[:, 0] == 0).all() and (gap.sel(shift=1) > 0.2).all()
+
+
+def test_augmentation(sweep):
+    run = sweep("grid.angle=[20,60]", "replicates=20")
+    assert_within(mean(run, "objective_gap"), 0)
+    error = mean(run, "test_error")
+    assert error.high[0, 1] < error.low[0, 0] / 2 and error.low[1, 1] > 3 * error.high[0, 1]
+
+
+def test_likelihoods(sweep):
+    run = sweep("replicates=300")
+    assert run.draws.converged.all()
+    regular = {
+        "noise": ["Gaussian", "Gumbel", "heavy-tailed", "changing"]
+    }  # the Laplace density has a kink at its median
+    assert_mean_within(run.draws.slope_error.sel(regular), run.theory.efficiency.sel(regular).values)
+    error = mean(run, "slope_error")
+    assert error.high.sel(noise="Laplace")[1] < error.low.sel(noise="Laplace")[0]
+    assert_mean_within(run.draws.calibration.sel(noise="Gumbel"), 0)
+
+
+def test_divergences(sweep):
+    run = sweep()
+    for name in ("asymmetry", "separation"):
+        np.testing.assert_allclose(run.draws[name][0], run.theory[f"exact_{name}"], atol=1e-9)
+    np.testing.assert_allclose(
+        run.draws.rescaled[0, :, [0, 2]], np.c_[np.full(5, 0.5), run.draws.unit], rtol=1e-9
+    )
+    assert_mean_within(run.draws.sampled.sel(samples=1000), run.theory.large_sample.sel(samples=1000).values)
+
+
+def test_variance_law(sweep):
+    run = sweep()
+    assert_within(run.estimate(reduce.variance("batch_mean")), run.theory.exact)
+
+
+def test_batch_objective(sweep):
+    run = sweep("replicates=400")
+    assert (run.draws.contrastive_bound <= np.log(run.draws.batch) + 1e-12).all()
+    bound = mean(run, "contrastive_bound")
+    assert (
+        (np.diff(bound.value) > 0).all()
+        and (bound.low < run.theory.information).all()
+        and "defined by the batch" in bound.contract.boundary
+    )
+    assert_within(mean(run, "per_example_loss"), 0.36)
+
+
+def test_paired_seeds(sweep):
+    run = sweep()
+    assert_within(run.estimate(reduce.difference("variance_removed", other="twice_covariance")), 0)
+    assert_within(run.estimate(reduce.difference("difference", against={"pairing": "broken"})), 0)
+    detected = run.estimate(reduce.proportion("detected"))
+    assert detected.low[0] > 4 * detected.high[1]
+
+
+def test_proxy_bias(sweep):
+    run = sweep()
+    assert_mean_within(run.draws.slope.sel(n=10_000), [1.2, 1.05, 1.2, 1.02, 1.08])
+    assert (
+        run.draws.slope.sel(n=10_000).std("replicate") < run.draws.slope.sel(n=100).std("replicate") / 5
+    ).all()
+
+
+def test_benchmark_validity(sweep):
+    run = sweep()
+    assert_within(run.estimate(reduce.sd("redrawn")), run.draws.binomial_se[0].values)
+    assert (mean(run, "shifted").high < mean(run, "redrawn").low).all()
+    assert stats.spearmanr(mean(run, "shifted").value, mean(run, "original").value).statistic > 0.9
