@@ -111,13 +111,9 @@ def product_rate() -> float:
 
 
 def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    model = re.findall(r"model name\s*: (.*)", info.read_text() if info.exists() else "") or [
-        platform.machine()
-    ]
     return (
-        f"{model[0]}, {machine.cores()} cores; Python {platform.python_version()}, JAX {jax.__version__}, "
-        f"NumPy {np.__version__}"
+        f"{machine.processor()}, {machine.cores()} cores; Python {platform.python_version()}, "
+        f"JAX {jax.__version__}, NumPy {np.__version__}"
     )
 
 

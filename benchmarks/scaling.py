@@ -1,7 +1,8 @@
 """How time and memory grow, and whether large runs stay within their bounds."""
 
 import argparse
-import importlib
+import resource
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -108,22 +109,22 @@ ROWS = [
 ]
 
 
-def paper_scale(n: int) -> None:
-    """The widths of experiments/belkin_2019.py. Only the operations that the method needs are counted."""
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "experiments"))
-    widths = [round(n * share) for share in importlib.import_module("belkin_2019").WIDTHS]
-    rate, engine = measure.product_rate(), descent(n, widths, 1, n, memory="8GB")
-    elapsed, wide = engine(progress=True), [width for width in widths if width > n]
-    operations = (
-        2 * 2 * n * 784 * widths[-1]
-        + n * n * widths[-1]
-        + (4 + len(wide)) * n**3 / 3
-        + 2 * 2 * 10 * n * sum(widths)
-    )
-    print(engine.run.draws.isel(replicate=0).to_dataframe().to_string())
+def paper_scale(out: str) -> None:
+    """Time the whole of experiments/belkin_2019.py, counting only the operations that its fits need."""
+    if Path(out).exists():
+        sys.exit(f"{out} exists, and a resumed run would not be timed fairly: choose another folder.")
+    script = Path(__file__).resolve().parents[1] / "experiments" / "belkin_2019.py"
+    command = [sys.executable, str(script), "--idx", measure.FASHION, "--memory", "8GB", "--out", out]
+    rate, elapsed = measure.product_rate(), measure.seconds(lambda: subprocess.run(command, check=True))
+    n, widths = 10_000, rfx.load(out).draws.width.values
+    features, grams = 2 * 2 * n * 784 * (widths[-1] + n), n * n * widths[-1]  # the kernel limit's too
+    # One QR, and a Cholesky factorisation for each wide fit and for the limit.
+    factorisations = (4 + np.sum(widths > n) + 1) * n**3 / 3
+    achieved = (features + grams + factorisations + 2 * 2 * 10 * n * widths.sum()) / elapsed
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
     print(
-        f"n = {n:,}: {elapsed:.0f} s, {measure.peak_megabytes():.0f} MB, {operations / elapsed / 1e9:.0f} "
-        f"GFLOP/s, which is {operations / elapsed / rate:.0%} of {rate / 1e9:.0f}"
+        f"{elapsed:.0f} s, {peak:.1f} GB, {achieved / 1e9:.0f} GFLOP/s: {achieved / rate:.0%} of "
+        f"{rate / 1e9:.0f}"
     )
 
 
@@ -131,11 +132,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--paper",
-        type=int,
-        nargs="?",
-        const=10_000,
-        metavar="ROWS",
-        help="run the paper-scale figure instead",
+        metavar="OUT",
+        help="run the paper-scale figure instead, into this folder",
     )
     options = parser.parse_args()
     print(measure.hardware(), end="\n\n")

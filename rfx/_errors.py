@@ -14,7 +14,13 @@ class UsageError(ValueError):
 
 
 class RunError(RuntimeError):
-    """A run that did not finish. The message names every failure; the command line exits 1."""
+    """A run that did not finish. The message names every failure; the command line exits 1.
+
+    Attributes:
+        run: for a sweep with no `out`, the cells that did finish, as a partial run.
+    """
+
+    run: Any = None
 
 
 def unknown(kind: str, name: Any, known: Iterable[Any]) -> UsageError:

@@ -34,7 +34,8 @@ def members(module):
                 else ()
             )
             built = signature(value) if module is rfx.sklearn or value is rfx.Precision else ""
-            yield f"{path}{built}: {' '.join(sorted(item for item in own if not item.startswith('_')))}".strip()
+            public = sorted(item for item in own if not item.startswith("_"))
+            yield " ".join([f"{path}{built}:", *public])
         elif callable(value):
             yield path + signature(value)
 

@@ -53,7 +53,7 @@ def parse(argv: Sequence[str]) -> CommandLine:
                 name = value
         elif word.startswith("-") or (line.flags[-1:] in (["--info"], ["-i"]) and "=" not in word):
             line.flags += [word, next(words, "")] if word in _FLAGS_WITH_VALUES else [word]
-        elif "=" in word or (word.startswith("~") and not word.endswith((".yaml", ".yml"))):
+        elif "=" in word or (word.startswith("~") and not word.lower().endswith((".yaml", ".yml"))):
             while re.match(r"[^=]*=(\[|\{|\w+\()", word) and _is_open(
                 word
             ):  # the shell split a list at its spaces
@@ -61,7 +61,7 @@ def parse(argv: Sequence[str]) -> CommandLine:
                     raise UsageError(f"The bracket in {word!r} is never closed.")
                 word += f" {more}"
             assignments.append(word)
-        elif word.endswith((".yaml", ".yml")) and line.file is None:
+        elif word.lower().endswith((".yaml", ".yml")) and line.file is None:
             line.file = Path(word).expanduser()
         else:
             raise UsageError(

@@ -1,6 +1,5 @@
 """Carrying out one configured sweep: here, as one shard, as a dry run, or on Slurm."""
 
-import math
 import re
 import sys
 from pathlib import Path
@@ -10,12 +9,11 @@ from rfx._errors import RunError, UsageError, check_choice, check_options, flag
 from rfx._files import plain, write_text
 from rfx.cli import experiment, results
 from rfx.cli.compile_cache import compile_cache
+from rfx.cli.dry_run import print_plan
 from rfx.cli.yaml_files import dump_yaml, read_yaml
 from rfx.engine import devices, slurm
 from rfx.engine.job import Job
-from rfx.engine.machine import format_bytes
 from rfx.engine.plan import make_plan
-from rfx.engine.progress import clock
 from rfx.engine.run import Run, load, placeholder
 from rfx.engine.status import status
 from rfx.engine.store import FolderStore, absent_blocks, planned_blocks
@@ -56,7 +54,7 @@ def run_sweep(given: dict[str, Any]) -> None:
         with compile_cache(flag("compile_cache", config["compile_cache"])):
             job.prepare(resources, shard)
     if flag("dry_run", config["dry_run"]):
-        return _print_plan(job)
+        return print_plan(job)
     job.open()
     write_text(folder / "config.yaml", dump_yaml(_stored(config, job)))
     if cluster:
@@ -128,35 +126,6 @@ def _stored(config: dict[str, Any], job: Job) -> dict[str, Any]:
         "grid": grid,
         "params": params,
     }
-
-
-def _print_plan(job: Job) -> None:
-    manifest, compiled = job.manifest, job.executor.compiled.values()
-    cells = math.prod(map(len, manifest["grid"].values()))
-    blocks = len(planned_blocks(manifest))
-    facts = {
-        "cells": f"{cells:,}",
-        "replicates": f"{manifest['replicates']:,}",
-        "compilations": f"{len(job.plan.cells()):,}",
-        "blocks": (
-            f"{len(job.spans):,} to compute of {blocks:,}, each of up to {manifest['block_size']:,} "
-            "replicates"
-        ),
-        "device": f"{job.resources}, {manifest['dtype']}",
-        "memory": (
-            f"{format_bytes(max((one.bytes_needed for one in compiled), default=0))} of "
-            f"{format_bytes(job.resources.memory)}"
-        ),
-        "disk": f"about {format_bytes(job.draw_bytes(manifest['replicates']) + 4096 * blocks)}",
-        "estimated time": f"about {clock(job.estimated_seconds())} on this machine, after compiling",
-    }
-    print(
-        "Dry run: nothing was written.",
-        *(f"  {name + ':':<16}{text}" for name, text in facts.items()),
-        sep="\n",
-    )
-    if job.executor.failures:
-        raise RunError("\n".join(["These cells fail:", *map(str, job.executor.failures.values())]))
 
 
 def work(folder: str, shard: str) -> None:

@@ -11,3 +11,11 @@ def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str) -> np.ndarray:
     # A value that is only rounding noise, such as an interpolating fit's loss, is judged by its neighbours.
     floor = eps + 1e3 * eps * finite.max(initial=0)
     return np.isclose(fresh, stored, rtol=eps**0.4, atol=floor, equal_nan=True)
+
+
+def resemble(stored: np.ndarray, fresh: np.ndarray) -> bool:
+    """Whether most values are within what other hardware can make of a nearly singular fit."""
+    return bool(
+        np.isclose(np.asarray(fresh, float), np.asarray(stored, float), rtol=0.05, equal_nan=True).mean()
+        >= 0.8
+    )

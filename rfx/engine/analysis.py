@@ -13,6 +13,8 @@ _FACTORISATIONS = {
     "ormqr": 3, "eigh": 10, "tridiagonal": 5, "hessenberg": 8, "svd": 25, "eig": 60, "schur": 60,
 }  # fmt: skip
 _RANDOM_ELEMENT, _ELEMENT, _OPERATION, _LOOP_TRIPS = 400, 2, 100, 10
+SECOND_COST = 4e10  # about a second of one core
+LONG_COST = 5 * SECOND_COST  # of a replicate that is not worth computing just to check or time it
 
 
 class Workload(NamedTuple):

@@ -20,7 +20,7 @@ from rfx.engine.tracing import TracedCell
 
 _CACHE_BYTES = 2**17  # on a CPU, a batch's largest array should stay in a core's own cache
 # The emitters that this switches off take a third longer to compile, for code that is no faster.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_CPU_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 _CHUNK_BYTES = 2**23
 _CHUNK_COST = {"cpu": 2e11, "accelerator": 4e12}  # a few seconds at most, so that progress shows
 
@@ -34,6 +34,7 @@ class Compiled:
     devices: int
     threads: int
     bytes_needed: int
+    cost: float
 
     @property
     def capacity(self) -> int:
@@ -128,7 +129,14 @@ def compile_cell(
         fitting = min(resources.threads, (resources.memory - shared) // max(each, 1))
         if fitting == resources.threads or (batch == 1 and fitting >= 1):
             return Compiled(
-                executable, tuple(cell.quantities), batch, share, devices, fitting, shared + fitting * each
+                executable,
+                tuple(cell.quantities),
+                batch,
+                share,
+                devices,
+                fitting,
+                shared + fitting * each,
+                work.cost,
             )
         if batch == 1:
             raise UsageError(

@@ -38,7 +38,8 @@ def trial(
         traced: arguments that arrive as JAX scalars, so that one compilation serves all their values.
         theory: gives one cell's known values, such as an exact risk, as a dict; leave out those that do not
             apply. They become `run.theory`. It is passed those of the trial's arguments that it names.
-        auto: gives values for the parameters and axes that are set to "auto". It is called likewise.
+        auto: gives values for the parameters and axes that are set to "auto". It is called likewise, with
+            each axis as a list.
     """
     path, traced = ((names,) if isinstance(names, str) else tuple(names) for names in (path, traced))
     if both := set(path) & set(traced):

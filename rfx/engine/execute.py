@@ -14,8 +14,10 @@ import jax
 import numpy as np
 
 from rfx._errors import UsageError
+from rfx.engine import machine
+from rfx.engine.analysis import LONG_COST
 from rfx.engine.compile import Compiled, compile_cell, on_devices
-from rfx.engine.devices import Resources
+from rfx.engine.devices import Resources, versions
 from rfx.engine.plan import Plan
 from rfx.engine.store import Block, Draws, Failure, cell_name
 from rfx.engine.tracing import Traces
@@ -67,6 +69,7 @@ class Executor:
         self.failures = {failure.cell: failure for failure in traces.failures}
         self._leaves: list[Any] | None = None
         self._most = 1
+        self._setting = {"device": str(resources), "processor": machine.processor(), "versions": versions()}
 
     def compile(self, cells: Iterable[int], most: int) -> None:
         """Compile first and all together, so that a cell too large for memory is refused before any work."""
@@ -112,6 +115,18 @@ class Executor:
                     if not (_ran_out_of_memory(error) and self._shrink(cell)):
                         self._fail(cell, error)
 
+    def one(self, cell: int, replicate: int) -> Draws | None:
+        """One replicate of a compiled cell, or None if the cell fails."""
+        found: list[Draws] = []
+        self.run(
+            [Block(cell, replicate, replicate + 1)], lambda _, draws: found.append(draws), lambda _: None
+        )
+        return found[0] if found else None
+
+    def environment(self, cell: int) -> dict[str, Any]:
+        """What can change a cell's rounding."""
+        return {**self._setting, "batch": self.compiled[cell].batch}
+
     def _shrink(self, cell: int) -> bool:
         before = self.compiled[cell]
         if before.batch > 1:
@@ -133,6 +148,9 @@ class Executor:
         total = sum(span.stop - span.start for span in spans)
         threads = min(compiled.threads, -(-total // compiled.batch))
 
+        # A lone short replicate gets one thread too, so that it rounds as it would among others.
+        shared_cores = threads > 1 or (compiled.threads > 1 and compiled.cost < LONG_COST)
+
         def chunks() -> Iterator[tuple[int, int, bool]]:
             left = total
             for span in spans:
@@ -151,7 +169,7 @@ class Executor:
             except Exception as error:
                 raise _ComputeError from error
 
-        with _one_blas_thread_if(threads > 1), _thread_pool(threads) as pool:
+        with _one_blas_thread_if(shared_cores), _thread_pool(threads) as pool:
             submitted = ((pool.submit(compute, start, count), count, last) for start, count, last in chunks())
             window, parts = collections.deque(itertools.islice(submitted, 2 * threads + 1)), []
             while window:

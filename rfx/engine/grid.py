@@ -8,24 +8,12 @@ from typing import Any
 import numpy as np
 
 from rfx._errors import UsageError, is_number, whole_number
+from rfx.reduce._estimate import COLUMNS
+from rfx.reduce._sample import REPLICATE
 
 MOST_VALUES = 1_000_000
 # The columns of the tables that an axis shares a row with.
-RESERVED = frozenset(
-    [
-        "replicate",
-        "quantity",
-        "reduction",
-        "value",
-        "se",
-        "low",
-        "high",
-        "level",
-        "replicates",
-        "nonfinite",
-        "warning",
-    ]
-)
+RESERVED = frozenset([REPLICATE, *COLUMNS])
 _RANGE = re.compile(r"(-?\d+)\s*\.\.\s*(-?\d+)(?:\s*\.\.\s*(\d+))?")
 _SPACED = re.compile(r"(linspace|logspace|logrange)\((.*)\)")
 _SYNTAX = "1..100, 0..100..5, linspace(0,1,11), logspace(1e-6,1,7) or logrange(10,4000,40)"

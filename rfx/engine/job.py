@@ -1,15 +1,15 @@
 """A plan bound to a store: what is missing, computing it, and keeping the stored run whole."""
 
 import datetime
+import math
 import sys
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from rfx._errors import RunError, UsageError, whole_number
 from rfx.contract.claims import checked, merged
 from rfx.engine import analysis, devices, identity, machine
-from rfx.engine.agreement import agree
+from rfx.engine.agreement import agree, resemble
 from rfx.engine.compile import power_of_two_below, replicate_bytes
 from rfx.engine.execute import Executor, joined
 from rfx.engine.plan import Plan
@@ -31,8 +31,7 @@ from rfx.engine.tracing import theory_table, trace
 
 MOST_REPLICATES = 10**9
 MOST_BLOCKS = 10**6
-_BLOCK_COST, _BLOCK_BYTES, _BLOCK_REPLICATES = 4e10, 2**24, 2**20  # about a second of one core
-_RECHECK_COST = 2e11
+_BLOCK_BYTES, _BLOCK_REPLICATES = 2**24, 2**20
 
 
 class Job:
@@ -66,7 +65,7 @@ class Job:
         if isinstance(self.store, FolderStore) and not self.store.manifest:
             self.store.check_free()
         self.traces = trace(plan)
-        self._costs = {
+        self.costs = {
             index: analysis.workload(cell.jaxpr.jaxpr).cost for index, cell in self.traces.cells.items()
         }
         self._replicate_bytes = max(map(replicate_bytes, self.traces.cells.values()))
@@ -95,7 +94,7 @@ class Job:
             placeholder(self.manifest).estimate(until.reduction)
 
     def _default_block_size(self) -> int:
-        affordable = _BLOCK_COST / max(*self._costs.values(), 1)
+        affordable = analysis.SECOND_COST / max(*self.costs.values(), 1)
         return power_of_two_below(min(affordable, _BLOCK_BYTES / self._replicate_bytes, _BLOCK_REPLICATES))
 
     def draw_bytes(self, replicates: int) -> int:
@@ -163,22 +162,20 @@ class Job:
         """Compile, and check that the trial still gives the stored draws. Still writes nothing."""
         self.resources, self.executor = resources, Executor(self.plan, self.traces, resources)
         self.spans = self.missing(shard)
-        witnesses = sorted(
-            (
-                block
-                for block in self.store.stored().values()
-                if self._costs.get(block.cell, _RECHECK_COST) < _RECHECK_COST
-            ),
-            key=lambda block: (-block.cell, block.start),
-        )
-        witness = next((block for block in witnesses if is_intact(self.store, block)), None)
+        witness = self._witness()
         self._compile([*self.spans, *filter(None, [witness])])
-        if witness:
-            self.executor.run(
-                [witness._replace(stop=witness.start + 1)],
-                lambda _, draws: self._recheck(witness, draws),
-                lambda _: None,
-            )
+        if witness and (fresh := self.executor.one(witness.cell, witness.start)):
+            self._recheck(witness, fresh)
+
+    def _witness(self) -> Block | None:
+        """An intact stored block that is cheap to recompute: of the last cell, as the first is often trivial."""
+        cheap = [
+            block
+            for block in self.store.stored().values()
+            if self.costs.get(block.cell, math.inf) < analysis.LONG_COST
+        ]
+        ordered = sorted(cheap, key=lambda block: (-block.cell, block.start))
+        return next((block for block in ordered if is_intact(self.store, block)), None)
 
     def _compile(self, spans: list[Block]) -> None:
         most = min(
@@ -188,20 +185,30 @@ class Job:
         self.executor.compile((span.cell for span in spans), most)
 
     def _recheck(self, witness: Block, fresh: Draws) -> None:
-        stored = self.store.read(witness)[0]
-        if changed := [
-            name for name in stored if not agree(stored[name][:1], fresh[name], self.plan.dtype).all()
-        ]:
+        try:
+            stored, environment = self.store.read(witness)
+        except DamagedBlock:  # an overlapping worker has just completed and replaced it
+            return
+        pairs = {name: (values[:1], fresh[name]) for name, values in stored.items()}
+        changed = [name for name, pair in pairs.items() if not agree(*pair, self.plan.dtype).all()]
+        if not changed:
+            return
+        finding = f"replicate {witness.start} now gives another {', '.join(changed)}"
+        if environment == self.executor.environment(witness.cell) or not all(
+            resemble(*pairs[name]) for name in changed
+        ):
             raise UsageError(
-                f"{self.store.folder} holds a different run: replicate {witness.start} now gives another "
-                f"{', '.join(changed)}. "
-                "A function that the trial calls, or a value that it closes over, has changed. "
-                "Nothing was changed: choose another out."
+                f"{self.store.folder} holds a different run: {finding}. A function that the trial calls, "
+                "or a value that it closes over, has changed. Nothing was changed: choose another out."
             )
+        print(
+            f"Warning: {finding}. It was computed on other hardware or versions, and the change is small, so "
+            "it is taken for rounding that the trial amplifies.",
+            file=sys.stderr,
+        )
 
     def compute(self, *, progress: bool) -> None:
         """Compute what `prepare` found missing."""
-        environment = {"device": str(self.resources), "versions": self.manifest["versions"]}
 
         def deliver(span: Block, draws: Draws) -> None:
             if short := self.spans[span]:
@@ -209,7 +216,7 @@ class Job:
                     span, draws = span._replace(start=short.start), joined([self.store.read(short)[0], draws])
                 except DamagedBlock:  # an overlapping worker has just completed and replaced it
                     return
-            self.store.write(span, draws, environment, short)
+            self.store.write(span, draws, self.executor.environment(span.cell), short)
 
         spans = [span for span in self.spans if span.cell not in self.executor.failures]
         with Progress(sum(span.stop - span.start for span in spans), shown=progress) as bar:
@@ -227,6 +234,9 @@ class Job:
             )
             if not where:
                 error.add_note(failures[0].traceback)
+                error.run = (
+                    assemble(self.store, partial=True, plan=self.plan) if self.store.stored() else None
+                )
             raise error
 
     def finish(self, *, progress: bool) -> Run:
@@ -257,27 +267,6 @@ class Job:
         self.spans = self.missing()
         self._compile(list(self.spans))
         self.compute(progress=progress)
-
-    def estimated_seconds(self) -> float:
-        """From timing a chunk on every thread of the costliest cell that is left."""
-        cells = {span.cell for span in self.spans} & set(self.executor.compiled)
-        if not cells:
-            return 0.0
-        cell = max(cells, key=self._costs.__getitem__)
-        compiled, cost = self.executor.compiled[cell], max(self._costs[cell], 1)
-        if cost > _RECHECK_COST:  # too long to try, so go by the count of operations
-            seconds_per_cost = 1 / (_BLOCK_COST / 2 * compiled.threads)
-        else:
-            count = compiled.threads * min(
-                compiled.capacity, max(compiled.batch, int(_BLOCK_COST / 8 / cost))
-            )
-            for span in (Block(cell, 0, 1), Block(cell, 0, count)):  # the first call also warms up
-                started = time.perf_counter()
-                self.executor.run([span], lambda *_: None, lambda _: None)
-            seconds_per_cost = (time.perf_counter() - started) / (count * cost)
-        return seconds_per_cost * sum(
-            (span.stop - span.start) * max(self._costs.get(span.cell, 0), 1) for span in self.spans
-        )
 
 
 def _shapes(manifest: Mapping[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 import re
 import sys
 from pathlib import Path
@@ -20,6 +21,12 @@ def cores() -> int:
     if len(quota := _cgroup_numbers("cpu.max")) == 2:
         limits.append(math.ceil(quota[0] / quota[1]))
     return max(1, min(limits))
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return named[1] if named else platform.machine()
 
 
 def free_memory() -> int:

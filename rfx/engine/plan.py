@@ -50,7 +50,7 @@ class Plan:
         return {**self.defaults, **self.params, **cell, **({} if self.data is None else {"data": self.data})}
 
     def identity(self) -> dict[str, Any]:
-        leaves, structure = jax.tree.flatten(self.data)
+        structure = repr(identity.described(jax.tree.map(lambda _: None, self.data)))
         function = getattr(self.trial, "func", self.trial)
         return {
             "trial": plain(function if hasattr(function, "__qualname__") else type(function)),
@@ -61,7 +61,9 @@ class Plan:
             "key_scheme": KEY_SCHEME,
             "dtype": self.dtype,
             "fixed": list(self.fixed),
-            "data_digest": identity.arrays_digest(str(structure), leaves) if leaves else None,
+            "data_digest": None
+            if self.data is None
+            else identity.arrays_digest(structure, jax.tree.leaves(self.data)),
         }
 
     @contextlib.contextmanager
@@ -94,9 +96,13 @@ def make_plan(trial: Any, *, seed: Any, grid: Any, params: Any, data: Any, fixed
         if data is None
         else jax.tree_util.tree_map_with_path(lambda path, leaf: _array(path, leaf, dtype), data)
     )
+    grid = {
+        name: values if _is_auto(values) and declaration.auto else axis_values(name, values)
+        for name, values in grid.items()
+    }
     if declaration.auto:
         given = {**defaults, **params, **grid}
-        wanted = [name for name, value in given.items() if isinstance(value, str) and value == AUTO]
+        wanted = [name for name, value in given.items() if _is_auto(value)]
         chosen = call_with(declaration.auto, {**given, "data": data}) if wanted else {}
         for name in wanted:
             if name not in chosen:
@@ -129,6 +135,10 @@ def make_plan(trial: Any, *, seed: Any, grid: Any, params: Any, data: Any, fixed
             f"{MOST_COMPILATIONS:,}: declare one as traced or path with @rfx.trial."
         )
     return plan
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == AUTO
 
 
 def _dtype_name(dtype: Any) -> str:

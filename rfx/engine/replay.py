@@ -1,6 +1,5 @@
 """Recomputing one replicate alone."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,12 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from rfx._errors import UsageError, imported, whole_number
-from rfx.engine import analysis, identity
+from rfx._errors import RunError, UsageError, imported, whole_number
+from rfx.engine import devices, identity
 from rfx.engine.agreement import agree
+from rfx.engine.execute import Executor
 from rfx.engine.plan import Plan, make_plan
 from rfx.engine.run import Run
-from rfx.engine.tracing import replicate_function
+from rfx.engine.store import Draws
+from rfx.engine.tracing import replicate_function, trace
 from rfx.reduce._sample import REPLICATE
 from rfx.streams.keys import Ledger
 
@@ -36,13 +37,19 @@ def replay(
     replicate = whole_number("replicate", replicate, 0, run.draws.sizes[REPLICATE] - 1)
     plan = _plan(run, trial, params, data)
     stored, present = run.draws.sel({REPLICATE: replicate}, drop=True), run._sample.where_present()
+    present = present.sel({REPLICATE: replicate})
+    cells = {
+        index: cell
+        for index, cell in enumerate(plan.cells())
+        if present.sel({axis: cell[str(axis)] for axis in present.dims})
+    }
+    results = (
+        _compiled(plan, run.manifest, list(cells), replicate)
+        if jit
+        else [_eager(plan, cell, replicate) for cell in cells.values()]
+    )
     frames = []
-    for cell in plan.cells():
-        if not present.sel(
-            {REPLICATE: replicate} | {axis: cell[axis] for axis in cell if axis in present.dims}
-        ):
-            continue
-        fresh = _recompute(plan, cell, replicate, jit)
+    for cell, fresh in zip(cells.values(), results, strict=True):
         for name, layout in run.manifest["quantities"].items():
             old = stored[name].sel({axis: [value] for axis, value in cell.items()})
             old = old.transpose(*cell, *plan.inner_axes, *layout["dims"])
@@ -100,17 +107,21 @@ def _stored_data(manifest: Mapping[str, Any], known: Plan | None, data: Any) -> 
     return known.data if data is None and known else data
 
 
-def _recompute(plan: Plan, cell: Mapping[str, Any], replicate: int, jit: bool) -> dict[str, np.ndarray]:
+def _compiled(plan: Plan, manifest: Mapping[str, Any], cells: list[int], replicate: int) -> list[Draws]:
+    """By the sweep's own route, as an ill-conditioned trial would magnify any other rounding."""
+    executor = Executor(plan, trace(plan), devices.choose(None, None, plan.dtype))
+    executor.compile(cells, min(manifest["block_size"], manifest["replicates"]))
+    found = [executor.one(cell, replicate) or {} for cell in cells]
+    if failures := [executor.failures[cell] for cell in cells if cell in executor.failures]:
+        raise RunError("\n".join(["The trial now fails:", *map(str, failures)]))
+    return found
+
+
+def _eager(plan: Plan, cell: Mapping[str, Any], replicate: int) -> Draws:
     layout: dict[str, Any] = {}
-    function = replicate_function(plan, cell, Ledger(plan.fixed), layout, batched=jit)
-    with plan.scope(), contextlib.nullcontext() if jit else jax.disable_jit():
-        arguments = [
-            jnp.asarray(leaf)
-            for leaf in (np.uint32(plan.seed), np.uint32(replicate), *jax.tree.leaves(plan.data))
-        ]
-        if jit:
-            function = jax.jit(
-                analysis.safe_function(jax.make_jaxpr(function)(*arguments), jax.default_backend() == "cpu")
-            )
-        outputs = function(*arguments)
+    function = replicate_function(plan, cell, Ledger(plan.fixed), layout, batched=False)
+    with plan.scope(), jax.disable_jit():
+        outputs = function(
+            *map(jnp.asarray, (np.uint32(plan.seed), np.uint32(replicate), *jax.tree.leaves(plan.data)))
+        )
         return {name: np.asarray(output) for name, output in zip(layout, outputs, strict=True)}

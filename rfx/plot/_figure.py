@@ -43,7 +43,10 @@ def figure(
     with mpl.rc_context(SETTINGS):
         result, all_axes = new_figure(len(drawn), columns, title)
         for axes, (panel, shown) in zip(all_axes, drawn, strict=True):
-            if panel.kind == "map":
+            if panel.kind == "map" and not {panel.x, panel.y} <= set(shown[0].value.dims):
+                remarks.append(f"Drawn as curves, as a map needs both {panel.x} and {panel.y} on the grid.")
+                remarks += draw_lines(axes, Panel(panel.show), shown, [], theory)
+            elif panel.kind == "map":
                 remarks += draw_map(axes, panel, shown[0], theory)
             elif panel.kind == "scatter":
                 draw_scatter(

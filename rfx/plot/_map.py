@@ -5,7 +5,7 @@ import xarray as xr
 from matplotlib import colors
 from matplotlib.axes import Axes
 
-from rfx._errors import UsageError, check_choice
+from rfx._errors import UsageError
 from rfx.plot._lines import default_label
 from rfx.plot._panel import Panel, fields, is_numeric, natural_scale, selected, set_scale
 from rfx.plot._style import plain_ticks
@@ -24,7 +24,6 @@ def _edges(centres: np.ndarray, scale: str) -> np.ndarray:
 def draw_map(axes: Axes, panel: Panel, estimate: Estimate, theory: xr.Dataset) -> list[str]:
     table, (x, y) = fields(estimate, panel.select), (str(panel.x), str(panel.y))
     for axis in (x, y):
-        check_choice(f"axis of {estimate.quantity} for a map:", axis, table.dims)
         if not is_numeric(table[axis].values):
             raise UsageError(f"A map needs numeric axes, and {axis} is not.")
     rest = {dim: 0 for dim in table.dims if dim not in (x, y)}

@@ -4,9 +4,10 @@ Pass one to `run.estimate`, or call its `apply` on an array. `level` is the inte
 """
 
 from rfx.reduce._basic import interquartile_mean, mean, median, proportion, quantile, sd, statistic, variance
-from rfx.reduce._compare import difference, precision_gain, selected
+from rfx.reduce._compare import difference, precision_gain
 from rfx.reduce._dependent import clustered_mean, sequence_mean
 from rfx.reduce._reduction import Reduction
+from rfx.reduce._select import selected
 from rfx.reduce._simulation import bias, coverage, empirical_se, model_se, mse, power, relative_bias, rmse
 from rfx.reduce._smooth import controlled_mean, function_of_mean, ratio
 

@@ -24,7 +24,15 @@ def stacked(frames: Sequence[pd.DataFrame], last: Sequence[str]) -> pd.DataFrame
 
 
 def estimates_frame(estimates: Sequence[Estimate]) -> pd.DataFrame:
-    return stacked([estimate.to_frame() for estimate in estimates], COLUMNS)
+    frames = [estimate.to_frame() for estimate in estimates]
+    for frame in frames:  # a width written as 1e3 is still an integer
+        for axis in frame.columns[: -len(COLUMNS)]:
+            if (
+                frame[axis].dtype.kind == "f"
+                and ((frame[axis].abs() < 1e15) & (frame[axis] == frame[axis].round())).all()
+            ):
+                frame[axis] = frame[axis].astype(int)
+    return stacked(frames, COLUMNS)
 
 
 def _as_text(cell: Any) -> Any:

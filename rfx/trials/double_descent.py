@@ -21,12 +21,9 @@ def auto(data: Any, n_train: Any) -> dict[str, Any]:
         if isinstance(data, rfx.data.Teacher) and data.dim == 1
         else max(1, min(300, 2 * data.room()[0] // 3))
     )
-    n = default if n_train == "auto" else shared.count("n_train", n_train)
-    return {
-        "n_train": n,
-        "n_test": max(1, min(1000, data.room(n)[1])),
-        "width": shared.widths_around(n, 12 * n),
-    }
+    sizes = np.atleast_1d(default if n_train == "auto" else shared.count("n_train", n_train)).tolist()
+    widths = sorted({width for n in sizes for width in shared.widths_around(n, 12 * max(sizes))})
+    return {"n_train": default, "n_test": max(1, min(1000, data.room(max(sizes))[1])), "width": widths}
 
 
 def theory(n_train: int, data: Any) -> dict[str, Any]:

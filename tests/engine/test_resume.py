@@ -90,6 +90,18 @@ def test_any_other_change_is_refused_and_the_run_stays_whole(tmp_path, monkeypat
     assert snapshot(tmp_path) == before
 
 
+def test_other_hardware_excuses_a_small_change_with_a_warning_but_not_a_large_one(
+    tmp_path, monkeypatch, capsys
+):
+    sweep(tmp_path)
+    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
+    monkeypatch.setitem(globals(), "OFFSET", 1.0)
+    with pytest.raises(rfx.UsageError, match="closes over"):
+        sweep(tmp_path)
+    monkeypatch.setitem(globals(), "OFFSET", 1e-4)
+    assert sweep(tmp_path).complete and "taken for rounding" in capsys.readouterr().err
+
+
 def test_a_users_files_are_not_overwritten(tmp_path):
     (tmp_path / "estimates.csv").write_text("mine")
     with pytest.raises(rfx.UsageError, match="would overwrite its estimates.csv"):
@@ -130,6 +142,9 @@ def test_a_failing_cell_does_not_stop_the_rest(tmp_path, when):
 
     with pytest.raises(rfx.RunError, match=r"(?s)2 of 3 cells failed.*a=1.*a=3"):
         sweep(tmp_path, fragile, grid={"a": [1, 2, 3]})
+    with pytest.raises(rfx.RunError) as in_memory:
+        sweep(None, fragile, grid={"a": [1, 2]})
+    assert in_memory.value.run.draws.x.sel(a=2).notnull().all()
     with pytest.raises(rfx.UsageError, match="incomplete"):
         rfx.load(tmp_path)
     estimate = rfx.load(tmp_path, partial=True).estimate(rfx.reduce.mean("x"))

@@ -104,6 +104,13 @@ def test_double_descent_loses_its_peak_to_a_ridge(sweep):
     assert np.abs(median(run, "curve").value.sel(ridge=0.01)[-1] - run.theory.teacher[0, 0]).mean() < 0.25
 
 
+def test_double_descent_over_several_training_sizes(sweep):
+    loss = median(
+        sweep("grid.n_train=10..20..10", "params.kernel_limit=false", "replicates=12"), "test_loss"
+    ).value
+    assert loss.idxmax("width").values.tolist() == [10, 20]
+
+
 def test_plugin_bias_matches_quadrature_and_jensen(sweep):
     run = sweep(
         "params.sigma=2",

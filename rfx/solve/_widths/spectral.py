@@ -76,11 +76,12 @@ def by_gram(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
     return concatenate(parts)
 
 
-def _resolved(gram: Array, size: Any) -> tuple[Array, Array, Array, Array]:
-    """The last `size` eigenpairs, and whether squaring left them over half their digits."""
+def _resolved(gram: Array, size: Any, penalties: Array) -> tuple[Array, Array, Array, Array]:
+    """The last `size` eigenpairs, and whether they are surely positive and leave half the digits."""
     values, vectors = jnp.linalg.eigh(gram, symmetrize_input=False)
     kept = jnp.arange(len(gram)) >= len(gram) - size
-    trusted = values[len(gram) - size] > jnp.finfo(gram.dtype).eps ** 0.5 * values[-1]
+    least, eps = values[len(gram) - size], jnp.finfo(gram.dtype).eps
+    trusted = (least > eps**0.8 * values[-1]) & (least + penalties.min() > eps**0.5 * values[-1])
     return jnp.sqrt(jnp.where(kept & trusted, values, 1)), vectors, kept, trusted
 
 
@@ -91,7 +92,7 @@ def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
     def fit(item: tuple[Array, Array]) -> tuple[Fits, Array]:
         alive = (jnp.arange(len(gram)) < item[0]) & (jnp.diagonal(gram) > 0)
         values, right, kept, trusted = _resolved(
-            jnp.where(alive[:, None] & alive[None], gram, 0), alive.sum()
+            jnp.where(alive[:, None] & alive[None], gram, 0), alive.sum(), item[1]
         )
         right = jnp.where(alive[:, None], right, 0)
         spectrum = truncated(train @ right / values[None], values, kept)
@@ -110,7 +111,7 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
         gram, cross = products[0] + train @ train.T, products[1] + train @ test.T
 
         def fit() -> tuple[Fits, Array]:
-            values, left, _, trusted = _resolved(gram, rows)
+            values, left, _, trusted = _resolved(gram, rows, run[3])
 
             def predict(z: Array) -> Array:
                 return z / values[None, None] @ left.T @ cross
