@@ -101,9 +101,8 @@ def widths(every: bool) -> Contest:
 
     def check() -> str:
         ours, (rows, *features) = engine.run.draws.test_loss.sel(width=WIDTHS)[0], first_problem()
-        agrees(
-            ours, by_hand.cholesky_widths(rows, *features, WIDTHS), 1e-3
-        )  # the normal equations lose digits at the peak
+        # The normal equations lose digits at the peak.
+        agrees(ours, by_hand.cholesky_widths(rows, *features, WIDTHS), 1e-3)
         return agrees(ours, by_hand.sklearn_widths(rows, WIDTHS, LENGTHSCALE, tuple(features)))
 
     return Contest(engine, peers, check, FEATURE_OPERATIONS + N * N * WIDTHS[-1])

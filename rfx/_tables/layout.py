@@ -71,8 +71,8 @@ def _header_place(rows: list[Row], extent: int, name: str, unit: str, header: in
             if below.any() and numeric[below].all() and not counted:
                 raise UsageError(
                     f"{name}, {unit} {line} looks like data, and no full header was found above it. Set the "
-                    "option header "
-                    f"to the header's {unit}, or to 0 to call the columns column_1, column_2 and so on."
+                    f"option header to the header's {unit}, or to 0 to call the columns column_1, column_2 "
+                    "and so on."
                 )
             return place
     raise UsageError(f"No {unit} of {name} names every column: set the option header to the header's {unit}.")

@@ -79,8 +79,7 @@ class Table:
             row = readable.idxmin()
             raise UsageError(
                 f"{self.where(row)}: {cells[row]!r} in {column!r} is not a number with the decimal mark "
-                f"{decimal!r}. "
-                "Correct it, or set the option decimal."
+                f"{decimal!r}. Correct it, or set the option decimal."
             )
         return pd.Series(numbers.parse(cells, decimal), cells.index, float).reindex(self.cells.index)
 
@@ -98,8 +97,7 @@ class Table:
             return self.usual_decimal
         raise UsageError(
             f"{self.where(marked.index[0])}: the mark in {marked.iloc[0]!r} ({column!r}) could be decimal or "
-            "separate "
-            "thousands. Set the option decimal to '.' or ','."
+            "separate thousands. Set the option decimal to '.' or ','."
         )
 
     @functools.cached_property

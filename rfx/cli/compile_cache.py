@@ -21,9 +21,8 @@ def compile_cache(enabled: bool) -> Iterator[None]:
     if not enabled or jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         yield
         return
-    shared = (
-        cache_folder() / "compiled" / platform.node()
-    )  # hosts that share a home may not share a processor
+    # Hosts that share a home may not share a processor.
+    shared = cache_folder() / "compiled" / platform.node()
     with contextlib.ExitStack() as cleanup:
         with contextlib.suppress(OSError):  # a cache that cannot be written changes no result
             shared.mkdir(parents=True, exist_ok=True)

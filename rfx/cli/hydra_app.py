@@ -25,9 +25,7 @@ def sweep(argv: Sequence[str]) -> None:
     arguments = ["rfx sweep", *line.flags, *user_configs.register(line), *line.overrides]
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(sys, "argv", arguments))
-        patches.enter_context(
-            mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1")
-        )  # or Hydra would exit 1 itself
+        patches.enter_context(mock.patch.dict(os.environ, HYDRA_FULL_ERROR="1"))  # or Hydra exits 1 itself
         if hasattr(argparse.ArgumentParser, "_check_help"):  # Python 3.14 rejects one of Hydra's help objects
             patches.enter_context(mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None))
         try:

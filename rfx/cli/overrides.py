@@ -54,9 +54,8 @@ def parse(argv: Sequence[str]) -> CommandLine:
         elif word.startswith("-") or (line.flags[-1:] in (["--info"], ["-i"]) and "=" not in word):
             line.flags += [word, next(words, "")] if word in _FLAGS_WITH_VALUES else [word]
         elif "=" in word or (word.startswith("~") and not word.lower().endswith((".yaml", ".yml"))):
-            while re.match(r"[^=]*=(\[|\{|\w+\()", word) and _is_open(
-                word
-            ):  # the shell split a list at its spaces
+            # The shell may have split a list at its spaces.
+            while re.match(r"[^=]*=(\[|\{|\w+\()", word) and _is_open(word):
                 if (more := next(words, None)) is None:
                     raise UsageError(f"The bracket in {word!r} is never closed.")
                 word += f" {more}"

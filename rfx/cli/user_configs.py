@@ -64,9 +64,8 @@ def _store(group: str, name: str, path: Path) -> None:
     content, header = read_yaml(path), re.search(r"(?m)^#\s*@package\s+(\S+)", read_text(path))
     if group == "experiment":
         content.setdefault("name", path.stem)
-        if isinstance(
-            content.get("defaults"), list
-        ):  # the root config is there already, and its groups are overridden
+        if isinstance(content.get("defaults"), list):
+            # The root config is there already, and its groups are overridden.
             content["defaults"] = [
                 _as_override(entry) for entry in content["defaults"] if entry not in ("config", "/config")
             ]

@@ -197,8 +197,7 @@ def _stopping_rule(rule: Mapping[str, Any]) -> str:
     outcome = "was reached" if rule["reached"] else "was NOT reached"
     return (
         f"Stopping rule: replicates were added until every SE of the {rule['reduction']} of "
-        f"{rule['quantity']} "
-        f"was at most {rule['se']:g}, up to {rule['max_replicates']}; it was checked at "
+        f"{rule['quantity']} was at most {rule['se']:g}, up to {rule['max_replicates']}; it was checked at "
         f"{', '.join(map(str, rule['stages']))} and {outcome}"
     )
 

@@ -51,8 +51,7 @@ def _download(url: str, path: Path, digest: str, all_files: list[str]) -> None:
         except OSError as error:
             raise UsageError(
                 f"Could not download {url} ({type(error).__name__}). Put {', '.join(all_files)} in "
-                f"{path.parent}, "
-                "or in any folder that you then give as data.path."
+                f"{path.parent}, or in any folder that you then give as data.path."
             ) from None
         content = _unzipped(Path(scratch) / "download")
     if not _is_right(content, digest):

@@ -141,8 +141,7 @@ def compile_cell(
         if batch == 1:
             raise UsageError(
                 f"One replicate needs {format_bytes(shared + each)}, and the budget is "
-                f"{format_bytes(resources.memory)}: "
-                "raise memory=, or make the replicate smaller."
+                f"{format_bytes(resources.memory)}: raise memory=, or make the replicate smaller."
             )
         batch = power_of_two_below(
             min(batch / 2, batch * max(resources.memory - shared, 0) / (resources.threads * each))

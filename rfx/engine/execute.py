@@ -123,6 +123,12 @@ class Executor:
         )
         return found[0] if found else None
 
+    def with_batch(self, cell: int, batch: int) -> "Executor":
+        """Another executor for one cell, with that many replicates under one vmap if they fit."""
+        other = Executor(self._plan, self._traces, self._resources)
+        other.compile([cell], batch * len(self._resources.devices))
+        return other
+
     def environment(self, cell: int) -> dict[str, Any]:
         """What can change a cell's rounding."""
         return {**self._setting, "batch": self.compiled[cell].batch}

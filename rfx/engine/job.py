@@ -9,7 +9,7 @@ from typing import Any
 from rfx._errors import RunError, UsageError, whole_number
 from rfx.contract.claims import checked, merged
 from rfx.engine import analysis, devices, identity, machine
-from rfx.engine.agreement import agree, resemble
+from rfx.engine.agreement import recheck
 from rfx.engine.compile import power_of_two_below, replicate_bytes
 from rfx.engine.execute import Executor, joined
 from rfx.engine.plan import Plan
@@ -132,8 +132,8 @@ class Job:
         elif self.manifest["replicates"] < reached:
             raise UsageError(
                 f"{self.store.folder} already holds {reached:,} replicates, more than "
-                f"replicates={self.manifest['replicates']}. "
-                "Nothing was changed: ask for at least as many, or choose another out."
+                f"replicates={self.manifest['replicates']}. Nothing was changed: ask for at least as many, "
+                "or choose another out."
             )
 
     def open(self) -> None:
@@ -164,11 +164,11 @@ class Job:
         self.spans = self.missing(shard)
         witness = self._witness()
         self._compile([*self.spans, *filter(None, [witness])])
-        if witness and (fresh := self.executor.one(witness.cell, witness.start)):
-            self._recheck(witness, fresh)
+        if witness:
+            recheck(self.store, witness, self.executor)
 
     def _witness(self) -> Block | None:
-        """An intact stored block that is cheap to recompute: of the last cell, as the first is often trivial."""
+        """An intact block that is cheap to recompute: of the last cell, as the first is often trivial."""
         cheap = [
             block
             for block in self.store.stored().values()
@@ -183,29 +183,6 @@ class Job:
             self.until.max_replicates if self.until else self.manifest["replicates"],
         )
         self.executor.compile((span.cell for span in spans), most)
-
-    def _recheck(self, witness: Block, fresh: Draws) -> None:
-        try:
-            stored, environment = self.store.read(witness)
-        except DamagedBlock:  # an overlapping worker has just completed and replaced it
-            return
-        pairs = {name: (values[:1], fresh[name]) for name, values in stored.items()}
-        changed = [name for name, pair in pairs.items() if not agree(*pair, self.plan.dtype).all()]
-        if not changed:
-            return
-        finding = f"replicate {witness.start} now gives another {', '.join(changed)}"
-        if environment == self.executor.environment(witness.cell) or not all(
-            resemble(*pairs[name]) for name in changed
-        ):
-            raise UsageError(
-                f"{self.store.folder} holds a different run: {finding}. A function that the trial calls, "
-                "or a value that it closes over, has changed. Nothing was changed: choose another out."
-            )
-        print(
-            f"Warning: {finding}. It was computed on other hardware or versions, and the change is small, so "
-            "it is taken for rounding that the trial amplifies.",
-            file=sys.stderr,
-        )
 
     def compute(self, *, progress: bool) -> None:
         """Compute what `prepare` found missing."""

@@ -31,7 +31,7 @@ _REQUIRED = (
     "theory",
 )
 _BLOCK_NAME = re.compile(r"(\d+)-(\d+)-(\d+)\.npz")
-_ABANDONED_SECONDS = 3600
+_ABANDONED_SECONDS = 3600  # a newer temporary file may have a live writer
 
 Draws = dict[str, np.ndarray]
 
@@ -231,9 +231,7 @@ class FolderStore:
                 (self.folder / "failures" / name).unlink(missing_ok=True)
         for path in (self.folder / "blocks").glob(f".*.npz.*{TEMPORARY_SUFFIX}"):
             with contextlib.suppress(FileNotFoundError):
-                if (
-                    time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
-                ):  # a newer one may have a live writer
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
 

@@ -119,12 +119,12 @@ def _caption(shown: Sequence[Estimate]) -> str:
         return between.join(dict.fromkeys(words))
 
     counts = sorted({int(count) for e in shown for count in e.replicates.values.ravel() if count})
+    reductions = joined((e.reduction.label.replace("_", " ") for e in shown), " / ")
+    replicates = joined((f"{count:,}" for count in (counts[0], counts[-1])), " to ")
+    levels = joined((f"{e.reduction.level * 100:g}%" for e in shown), " / ")
     text = (
-        f"Shown: the {joined((e.reduction.label.replace('_', ' ') for e in shown), ' / ')} over "
-        f"{joined((f'{count:,}' for count in (counts[0], counts[-1])), ' to ')} replicates. Bands and bars: "
-        "pointwise "
-        f"{joined((f'{e.reduction.level * 100:g}%' for e in shown), ' / ')} confidence intervals, not "
-        "the spread of replicates."
+        f"Shown: the {reductions} over {replicates} replicates. Bands and bars: pointwise {levels} "
+        "confidence intervals, not the spread of replicates."
     )
     kinds = {
         part.partition(" (")[0]

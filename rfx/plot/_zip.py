@@ -57,8 +57,8 @@ def zip_plot(groups: Sequence[Zip], nominal: float, level: float) -> Figure:
         all_axes[0].autoscale(axis="x")
         notes = [
             f"Each line is one replicate's {nominal * 100:g}% interval: blue holds the truth and orange "
-            "misses it. Dashed: the "
-            f"nominal coverage. Grey band: the {level * 100:g}% Monte Carlo interval for the true coverage."
+            f"misses it. Dashed: the nominal coverage. Grey band: the {level * 100:g}% Monte Carlo interval "
+            "for the true coverage."
         ]
         notes += [f"The first {_MOST_PANELS} of {len(groups)} groups are drawn."] * (
             len(groups) > _MOST_PANELS

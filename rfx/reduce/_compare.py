@@ -144,10 +144,8 @@ def difference(
                 boundary,
             )
             x, y = xr.align(first.draws, reference.draws, join="inner")
-            if (
-                unmatched := first.draws.sizes[REPLICATE]
-                + reference.draws.sizes[REPLICATE]
-                - 2 * x.sizes[REPLICATE]
+            if unmatched := sum(
+                side.draws.sizes[REPLICATE] - x.sizes[REPLICATE] for side in (first, reference)
             ):
                 if reason:
                     raise UsageError(f"These draws cannot be paired: {unmatched} rows have no partner.")
@@ -164,9 +162,9 @@ def difference(
             )
         wording = Wording(
             target,
-            (f"Welch's comparison, as {reason}: the difference of the two means, with Satterthwaite's t"),
+            f"Welch's comparison, as {reason}: the difference of the two means, with Satterthwaite's t",
             "each side's own count, of {n} draws in all",
-            (f"The two sides are independent. {FINITE_VARIANCE}"),
+            f"The two sides are independent. {FINITE_VARIANCE}",
             boundary,
         )
         x, is_second = _end_to_end(first.draws, reference.draws)

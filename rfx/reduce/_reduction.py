@@ -30,9 +30,7 @@ class Recipe:
     wording: Wording
     moments: int = 2  # that the interval needs; 0 for none
     enough: int = 5  # replicates, below which the interval is not to be trusted
-    watched: Callable[..., np.ndarray] | None = (
-        None  # what to check for tails and ties, if not the first column
-    )
+    watched: Callable[..., np.ndarray] | None = None  # checked for tails and ties; else the first column
     orders_infinities: bool = False
     present: xr.DataArray | None = None  # in place of the sample's
     warnings: tuple[str, ...] = ()

@@ -20,9 +20,7 @@ def heavy_tails(x: np.ndarray, moments: int) -> tuple[np.ndarray, np.ndarray]:
     distances = np.abs(x - np.median(x, axis=1, keepdims=True))
     largest = np.partition(distances, count - top - 1, axis=1)[:, -top - 1 :]
     inverse_index = np.mean(np.log(largest[:, 1:] / largest[:, :1]), axis=1)
-    inverse_index = np.where(
-        largest[:, 0] > 0, inverse_index, np.nan
-    )  # mostly ties: there is no tail to read
+    inverse_index[~(largest[:, 0] > 0)] = np.nan  # mostly ties: there is no tail to read
 
     normal = -special.ndtri(np.arange(0.5, top + 1) / (2 * count))
     by_chance = np.mean(np.log(normal[:-1] / normal[-1])) * special.gammaincinv(top, 0.998) / top

@@ -52,8 +52,7 @@ def methods(run: Run, estimates: Sequence[Estimate]) -> str:
         how = group[0].contract.estimator
         sentences.append(
             f"For {', '.join(e.quantity for e in group)} we report the {label.replace('_', ' ')} with a "
-            "pointwise "
-            f"{group[0].reduction.level * 100:g}% interval ({how[0].lower()}{how[1:-1]})."
+            f"pointwise {group[0].reduction.level * 100:g}% interval ({how[0].lower()}{how[1:-1]})."
         )
     if stopping := re.search(r"Stopping rule: .*?reached\.", first.reduction):
         sentences.append(stopping[0])

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
 
 from rfx._errors import UsageError, check_choice, whole_number
@@ -189,7 +190,13 @@ def _fit(
         )[0]
 
     def newton_solve(hessian: Any, vector: Any) -> Any:
-        return lax.custom_linear_solve(hessian, vector, damped_solve, symmetric=True)
+        # As one array: JAX cannot transpose the solve if some leaf, such as an unused scale, is a constant.
+        flat, unflatten = ravel_pytree(vector)
+        return unflatten(
+            lax.custom_linear_solve(
+                lambda v: ravel_pytree(hessian(unflatten(v)))[0], flat, damped_solve, symmetric=True
+            )
+        )
 
     params, steps = lax.custom_root(gradient, first, minimise, newton_solve, has_aux=True)
     slope, hessian = jax.linearize(gradient, lax.stop_gradient(params))

@@ -1,5 +1,6 @@
 """Fits at many widths, or many widths and ridges, for little more than the price of one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +67,8 @@ def width_path(
         test: the rows to predict.
         features: a nested feature map to apply to `x` and `test`. Each fit is then that of the map of its
             own width. Without one, `x` and `test` are the columns themselves, and should share a scale.
-        score: turns one width's predictions into what is kept of them, such as a dict of losses.
+        score: turns one width's predictions into what is kept of them, such as a dict of losses. It is
+            compiled anew in each call, so put repeated calls under `jit`.
     """
     return _path(x, y, test, widths, None, features, score)
 
@@ -106,6 +108,8 @@ def _path(
     available = columns if features is None else features.width
     asked = [whole_number("Each width", width, 1, available) for width in np.asarray(widths).tolist()]
     ascending, places = np.unique(asked, return_inverse=True)
+    # A score closes over test targets, which may have changed since jit last saw the same function.
+    score = score and functools.partial(score)
     path = _solve(problem, test, features, tuple(ascending.tolist()), vector, score)
     status = path.pop("status_code")
     return WidthPath(status_code=status, **(path if np.array_equal(ascending, asked) else take(path, places)))

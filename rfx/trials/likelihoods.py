@@ -23,9 +23,8 @@ QUANTILES, INPUTS, CHANCES = (
 def noises(key: Array, x: Array) -> Array:
     """(kinds, rows, 3), each with variance 1. The last one's scale grows with the second input."""
     keys, shape = jr.split(key, 5), (len(x), 3)
-    student = jr.normal(keys[3], shape) / jnp.linalg.norm(
-        jr.normal(keys[4], (*shape, 3)), axis=-1
-    )  # t on 3 degrees
+    # Student's t on 3 degrees of freedom.
+    student = jr.normal(keys[3], shape) / jnp.linalg.norm(jr.normal(keys[4], (*shape, 3)), axis=-1)
     normal, gumbel = jr.normal(keys[0], shape), (jr.gumbel(keys[2], shape) - np.euler_gamma) * 6**0.5 / np.pi
     return jnp.stack(
         [

@@ -98,7 +98,7 @@ def test_exports_hold_every_draw_and_the_contracts(cli, run):
     for form in ("csv", "parquet", "netcdf"):
         cli("export", "run", "--format", form).ok()
     csv, parquet = (
-        pd.read_csv("run/draws.csv", float_precision="round_trip"),
+        pd.read_csv("run/draws.csv", converters={"value": float}),
         pd.read_parquet("run/draws.parquet"),
     )
     for frame in (csv, parquet):

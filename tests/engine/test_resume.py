@@ -49,19 +49,8 @@ def test_only_what_is_missing_is_computed(tmp_path, computed):
     next((tmp_path / "blocks").glob("0000-0000000004-*")).unlink()
     computed.clear()
     extended = sweep(tmp_path, replicates=13)
-    assert sorted(computed) == [
-        0,
-        4,
-        5,
-        6,
-        7,
-        10,
-        10,
-        11,
-        11,
-        12,
-        12,
-    ]  # replicate 0 is the check on the trial
+    # Replicate 0 is the check on the trial.
+    assert sorted(computed) == [0, 4, 5, 6, 7, 10, 10, 11, 11, 12, 12]
     xr.testing.assert_allclose(rfx.load(tmp_path).draws, sweep(None, replicates=13).draws, rtol=1e-14)
     assert len(list((tmp_path / "blocks").iterdir())) == 8 and extended.complete
 
@@ -100,6 +89,13 @@ def test_other_hardware_excuses_a_small_change_with_a_warning_but_not_a_large_on
         sweep(tmp_path)
     monkeypatch.setitem(globals(), "OFFSET", 1e-4)
     assert sweep(tmp_path).complete and "taken for rounding" in capsys.readouterr().err
+
+
+def test_a_larger_batch_does_not_excuse_a_small_change(tmp_path, monkeypatch):
+    sweep(tmp_path, replicates=2)
+    monkeypatch.setitem(globals(), "OFFSET", 1e-4)
+    with pytest.raises(rfx.UsageError, match="closes over"):
+        sweep(tmp_path, replicates=20)
 
 
 def test_a_users_files_are_not_overwritten(tmp_path):

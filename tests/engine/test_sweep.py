@@ -41,10 +41,8 @@ def test_keys_follow_the_documented_scheme(dtype):
     for place, (name, inner) in enumerate([("data", 0), ("é", 7)]):
         stream = block([0, 2**32 - 1], np.frombuffer(hashlib.sha256(name.encode()).digest()[:8], ">u4"))
         np.testing.assert_array_equal(stored[5, place], block(stream, [5, inner]))
-    assert stored[5].tolist() == [
-        [737435271, 3738071734],
-        [2799060001, 144832095],
-    ]  # stored runs depend on these
+    # Stored runs depend on these.
+    assert stored[5].tolist() == [[737435271, 3738071734], [2799060001, 144832095]]
 
 
 def test_draws_do_not_depend_on_chunks_grid_order_added_values_or_replicates():

@@ -62,9 +62,8 @@ def test_matches_numpy_at_every_width(kind, widths, seed):
             assert path.train_loss[place] == pytest.approx(loss, abs=1e-8)
         else:
             assert abs(path.rank[place] - rank) <= 1
-            if (
-                path.rank[place] == rank
-            ):  # the span itself is known only to eps × the condition number, up to 1/40
+            # The span itself is known only to eps × the condition number, up to 1/40.
+            if path.rank[place] == rank:
                 assert path.train_loss[place] == pytest.approx(loss, rel=0.025, abs=1e-3)
 
 
@@ -161,3 +160,15 @@ def test_the_program_does_not_grow_with_the_number_of_widths():
 def test_bad_widths_are_refused(widths):
     with pytest.raises(rfx.UsageError, match="width"):
         width_path(*design("fourier", 0), widths=widths)
+
+
+def test_a_score_sees_the_present_value_of_what_it_closes_over():
+    x, y, test = design("fourier", 0)
+    offset = np.zeros(1)
+
+    def score(prediction):
+        return prediction.mean() + offset[0]
+
+    before = width_path(x, y, test, widths=[20], score=score).test
+    offset[0] = 5
+    np.testing.assert_allclose(width_path(x, y, test, widths=[20], score=score).test, before + 5)

@@ -83,9 +83,8 @@ def test_double_descent_on_fashion_mnist_matches_a_numpy_script(sweep, features,
         "replicates=24",
     )
     errors = np.c_[run.draws.test_error, run.draws.kernel_test_error[:, 0]]
-    se = errors.std(axis=0, ddof=1) * np.sqrt(
-        np.pi / 2 * (1 / 24 + 1 / 8)
-    )  # of the gap between medians of 24 and of 8
+    # The SE of the gap between a median of 24 and one of 8.
+    se = errors.std(axis=0, ddof=1) * np.sqrt(np.pi / 2 * (1 / 24 + 1 / 8))
     assert (np.abs(np.median(errors, axis=0) - expected) < 4 * se).all()
     assert "never varies" in median(run, "test_error").contract.variation
 

@@ -77,9 +77,7 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
     inverse_norms = (
         jnp.sqrt(jnp.sum(lax.stop_gradient(part[..., outputs:]) ** 2, axis=(0, 2))) for part in (basic, coef)
     )
-    trusted = head.trusted(
-        widths, rows, 4 * next(inverse_norms), 4 * next(inverse_norms)
-    )  # 4 allows for chance
+    trusted = head.trusted(widths, rows, *(4 * norm for norm in inverse_norms))  # 4 allows for chance
 
     coef = (
         jnp.zeros((width + 1, len(widths), outputs), coef.dtype)
