@@ -118,7 +118,11 @@ def _log(x: Array) -> Array:
     exponent = (bits + carry) >> 52
     mantissa = _from_bits(bits - (exponent << 52) + np.uint64(1023 << 52))
     power = _from_bits(exponent | np.float64(2.0**52).view(np.uint64)) - (2.0**52 + 1023)
-    s = (mantissa - 1) / (mantissa + 1)
+    # s = (mantissa − 1)/(mantissa + 1) = −t(1 + t)(1 + t²)...: XLA would store a quotient in memory.
+    t = (1 - mantissa) * 0.5
+    s = -t
+    for _ in range(5):
+        s, t = s + s * t, t * t
     return power * math.log(2) + s * polynomial([2 / (2 * k + 1) for k in range(10)], s * s)
 
 

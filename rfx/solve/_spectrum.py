@@ -21,6 +21,7 @@ class Shrunk(NamedTuple):
     """Ridge fits, with one leading entry for each penalty."""
 
     coordinates: Array  # (penalties, directions, outputs): the coefficients in the right singular vectors
+    dual: Array  # (penalties, rows, outputs): the coefficients are xᵀ times these
     train_loss: Array
     loo: Array
     gcv: Array
@@ -65,4 +66,4 @@ def shrink(spectrum: Spectrum, y: Array, penalties: Array, mean_leverage: Array 
     squares = jnp.where(spare == 0, jnp.sum(dual**2, axis=(1, 2)), rows * train_loss)
     gcv = rows * squares / jnp.where(spare == 0, trace, spare + penalties * trace) ** 2
     dof = inverse @ values**2 + mean_leverage.sum()
-    return Shrunk(values[None, :, None] * dual_coordinates, train_loss, loo, gcv, dof)
+    return Shrunk(values[None, :, None] * dual_coordinates, dual, train_loss, loo, gcv, dof)

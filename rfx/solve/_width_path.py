@@ -129,14 +129,8 @@ def _solve(
     surface = problem.ridge.ndim == 1
     dense = not surface and len(widths) > min(_FEW_WIDTHS, widths[-1] // 4)
     streamed = features is not None and not dense and (len(x) + len(test)) * ascending[-1] > _MOST_HELD
-    if features is None:
-        train, held_out = (Columns(rows[:, : widths[-1]]) for rows in (x, test))
-    else:
-        train, held_out = (
-            Columns(rows, features) if streamed else Columns(Columns(rows, features).first(ascending[-1]))
-            for rows in (x, test)
-        )
-    design = Design(train, y, held_out)
+    on_demand = Design(Columns(x, features), y, Columns(test, features))
+    design = on_demand if streamed else on_demand.held(ascending[-1])
     # A map of width D divides its columns by √D: the fit is the same with a penalty D times as large.
     scale = jnp.asarray(np.ones_like(widths) if features is None else widths, x.dtype)
 
@@ -152,7 +146,8 @@ def _solve(
     )
 
     def repaired() -> Fits:
-        exact = spectral.by_svd(design, widths, penalties, ~trusted, scored)
+        # With its own features, so that the usual route need not keep a copy for it.
+        exact = spectral.by_svd(on_demand, widths, penalties, ~trusted, scored)
         exact = exact if surface else take(exact._replace(loo=None, gcv=None), (slice(None), 0))
         return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(trusted, *pair), quick, exact)
 

@@ -54,6 +54,9 @@ class Design(NamedTuple):
     y: Array
     test: Columns
 
+    def held(self, width: int) -> "Design":
+        return Design(Columns(self.train.first(width)), self.y, Columns(self.test.first(width)))
+
 
 class Fits(NamedTuple):
     """One leading entry for each width."""

@@ -14,9 +14,9 @@ from rfx.solve._widths.common import Design, Fits, Score, concatenate, pieces, r
 
 
 def _evaluate(spectrum: Spectrum, predict: Any, y: Array, penalties: Array, score: Score) -> Fits:
-    """`predict` maps (penalties, outputs, directions) coordinates to predictions."""
+    """`predict` takes the coordinates and the dual weights, each with (penalties, outputs) leading."""
     fits = shrink(spectrum, y, penalties)
-    scores = score_each(score, predict(fits.coordinates.transpose(0, 2, 1)))
+    scores = score_each(score, predict(fits.coordinates.mT, fits.dual.mT))
     rank = jnp.broadcast_to(spectrum.rank, penalties.shape)
     return Fits(scores, fits.train_loss, jnp.sum(fits.coordinates**2, axis=(1, 2)), rank, fits.loo, fits.gcv)
 
@@ -47,7 +47,7 @@ def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, 
             train, test = so_far()
             u, s, vt = jnp.linalg.svd(train, full_matrices=False)
             spectrum = truncated(u, s, s > default_cutoff(rows, end, s.dtype) * s[0])
-            return _evaluate(spectrum, lambda z: z @ vt @ test.T, design.y, penalties, score)
+            return _evaluate(spectrum, lambda z, _: z @ vt @ test.T, design.y, penalties, score)
 
         def fold() -> tuple[Array, Array]:
             train, test = so_far()
@@ -96,7 +96,7 @@ def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
         )
         right = jnp.where(alive[:, None], right, 0)
         spectrum = truncated(train @ right / values[None], values, kept)
-        return _evaluate(spectrum, lambda z: z @ right.T @ test.T, design.y, item[1], score), trusted
+        return _evaluate(spectrum, lambda z, _: z @ right.T @ test.T, design.y, item[1], score), trusted
 
     return lax.map(fit, (widths, penalties))
 
@@ -112,11 +112,8 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
 
         def fit() -> tuple[Fits, Array]:
             values, left, _, trusted = _resolved(gram, rows, run[3])
-
-            def predict(z: Array) -> Array:
-                return z / values[None, None] @ left.T @ cross
-
-            return _evaluate(Spectrum(left, values), predict, design.y, run[3], score), trusted
+            spectrum = Spectrum(left, values)
+            return _evaluate(spectrum, lambda _, dual: dual @ cross, design.y, run[3], score), trusted
 
         return (gram, cross), lax.cond(run[2], fit, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(fit)))
 
