@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +20,10 @@ from rfx.engine.machine import format_bytes
 from rfx.engine.tracing import TracedCell
 
 _CACHE_BYTES = 2**17  # on a CPU, a batch's largest array should stay in a core's own cache
-# The emitters that this switches off take a third longer to compile, for code that is no faster.
-_CPU_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+# Cores run whole replicates side by side, so the steps within one are ordered to save memory.
+_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+if jax.__version_info__ < (0, 11):  # these emitters take a third longer to compile, and run no faster
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 _CHUNK_BYTES = 2**23
 _CHUNK_COST = {"cpu": 2e11, "accelerator": 4e12}  # a few seconds at most, so that progress shows
 
@@ -102,6 +105,19 @@ def power_of_two_below(value: float) -> int:
     return 1 << max(0, int(value).bit_length() - 1)
 
 
+def _executable(lowered: Any, options: dict[str, Any]) -> Any:
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        if not any(name in str(error) for name in options):
+            raise
+        # XLA's options are not a stable interface, and these change no result.
+        warnings.warn(
+            f"This JAX refuses a tuning option, so sweeps may need more memory: {error}", stacklevel=2
+        )
+        return lowered.compile()
+
+
 def compile_cell(
     cell: TracedCell, resources: Resources, most: int, most_batch: int | None = None
 ) -> Compiled:
@@ -120,7 +136,9 @@ def compile_cell(
         function = chunk_function(
             cell, batch, share, placement.mesh if devices > 1 else None, resources.is_cpu
         )
-        executable = jax.jit(function).lower(*arguments).compile(_CPU_OPTIONS if resources.is_cpu else None)
+        executable = _executable(
+            jax.jit(function).lower(*arguments), _CPU_OPTIONS if resources.is_cpu else {}
+        )
         sizes: Any = executable.memory_analysis()
         shared, each = (
             sizes.argument_size_in_bytes,

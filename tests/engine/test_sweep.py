@@ -240,3 +240,10 @@ def test_replay_with_and_without_jit():
     )
     changed = rfx.replay(run, 4, trial=lambda rng, a, b: scaled(rng, a=a, b=b + 1e-3))
     assert changed.groupby("quantity").agrees.all().to_dict() == {"x": False, "y": True}
+
+
+def test_a_compiler_option_that_jax_has_dropped_is_only_a_warning(monkeypatch):
+    monkeypatch.setattr("rfx.engine.compile._CPU_OPTIONS", {"xla_cpu_long_gone": True})
+    with pytest.warns(UserWarning, match="refuses a tuning option"):
+        run = rfx.sweep(lambda rng: {"one": 1.0}, replicates=2, seed=0)
+    assert run.draws.one.values.tolist() == [1, 1]
