@@ -104,10 +104,10 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def product_rate() -> float:
-    """Float64 operations a second in NumPy's matrix product, at its best of five."""
+    """Float64 operations a second in NumPy's matrix product, at its best of twenty."""
     matrix = np.random.default_rng(0).normal(size=(2000, 2000))
     out, other = np.empty_like(matrix), matrix.copy()
-    return 2 * 2000**3 / min(seconds(lambda: np.matmul(matrix, other, out=out)) for _ in range(5))
+    return 2 * 2000**3 / min(seconds(lambda: np.matmul(matrix, other, out=out)) for _ in range(20))
 
 
 def hardware() -> str:

@@ -114,8 +114,10 @@ def paper_scale(out: str) -> None:
     if Path(out).exists():
         sys.exit(f"{out} exists, and a resumed run would not be timed fairly: choose another folder.")
     script = Path(__file__).resolve().parents[1] / "experiments" / "belkin_2019.py"
-    command = [sys.executable, str(script), "--idx", measure.FASHION, "--memory", "8GB", "--out", out]
-    rate, elapsed = measure.product_rate(), measure.seconds(lambda: subprocess.run(command, check=True))
+    arguments = ["--data=fashion_mnist", f"--idx={measure.FASHION}", "--memory=8GB", f"--out={out}"]
+    rate = measure.product_rate()
+    elapsed = measure.seconds(lambda: subprocess.run([sys.executable, script, *arguments], check=True))
+    rate = max(rate, measure.product_rate())
     n, widths = 10_000, rfx.load(out).draws.width.values
     features, grams = 2 * 2 * n * 784 * (widths[-1] + n), n * n * widths[-1]  # the kernel limit's too
     # One QR, and a Cholesky factorisation for each wide fit and for the limit.

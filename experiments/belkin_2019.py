@@ -5,8 +5,10 @@ bias-variance trade-off", PNAS 116(32).
 
 Departures: their Fourier features are complex and these are real cosines, so width counts real columns.
 The widths are rfx's own. Training rows are drawn at random. With the default single replicate there is no
-interval: six give one, at about a quarter of an hour each on two cores.
+interval: six give one, at about six minutes each on two cores.
 """
+
+from pathlib import Path
 
 import _common
 
@@ -16,16 +18,18 @@ from rfx.trials import double_descent
 # As shares of the training rows.
 WIDTHS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1]
 WIDTHS += [1.02, 1.04, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2, 2.4, 3, 3.6, 4.2, 5, 6]
+DATA = {"mnist": "MNIST", "fashion_mnist": "Fashion-MNIST"}
 FEATURES = {"fourier": {"kind": "fourier", "lengthscale": 5.0}, "relu": {"kind": "relu", "weights": "sphere"}}
 
 if __name__ == "__main__":
     parser = _common.parser(__doc__, "belkin_2019")
-    parser.add_argument("--idx", metavar="DIR", help="any folder of IDX files, in place of downloading MNIST")
+    parser.add_argument("--data", choices=DATA, default="mnist")
+    parser.add_argument("--idx", metavar="DIR", help="any folder of IDX files, in place of a download")
     parser.add_argument("--features", choices=FEATURES, default="fourier")
     parser.add_argument("--replicates", type=int, help="default: 1, or 6 with --quick")
     parser.add_argument("--memory", help="a bound on the work, such as 8GB")
     options = parser.parse_args()
-    options.name += f"-{options.features}"
+    options.name += f"-{options.data}-{options.features}"
     n, out = 200 if options.quick else 10_000, _common.folder(options)
     labels = {
         "test_error": "test error (0-1)",
@@ -35,12 +39,13 @@ if __name__ == "__main__":
     }
     run = rfx.sweep(
         double_descent.trial,
-        data=rfx.data.mnist(options.idx),
+        data=getattr(rfx.data, options.data)(options.idx),
         grid={"width": [round(n * share) for share in WIDTHS]},
         params={"n_train": n, "n_test": n, "features": FEATURES[options.features]},
         replicates=options.replicates or (6 if options.quick else 1),
         seed=options.seed,
         memory=options.memory,
+        claims={"boundary": "It describes frozen features with no ridge, and not trained networks."},
         out=out,
     )
     panel = {"xscale": "linear", "marks": {"threshold": "interpolation threshold"}}
@@ -52,6 +57,7 @@ if __name__ == "__main__":
         test_panel["limits"] = {f"kernel_{test_panel['show']}": "kernel limit"}
     panels[1]["cap"] = 50
     estimates = [run.estimate(rfx.reduce.median(name)) for name in run.draws]
-    _common.finish(
-        estimates, run, out, panels=panels, title=f"Random {options.features} features, {n:,} training rows"
-    )
+    kind = {"fourier": "Fourier", "relu": "ReLU"}[options.features]
+    source = Path(options.idx).name if options.idx and options.data == "mnist" else DATA[options.data]
+    title = f"Random {kind} features on {source}, {n:,} training rows"
+    _common.finish(estimates, run, out, panels=panels, title=title)

@@ -22,7 +22,7 @@ class Result(NamedTuple):
 
     def refused(self, *words):
         assert self.status == 2, self.err
-        assert "Traceback" not in self.err
+        assert "Traceback" not in self.err and "Error executing job" not in self.err
         for word in words:
             assert word in self.err, self.err
 

@@ -15,9 +15,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rfx._errors import UsageError
+from rfx._errors import RunError, UsageError
 from rfx.cli import overrides, user_configs
 from rfx.cli.yaml_files import CONFIGS
+
+
+class _Explained(BaseException):
+    """Carries an error past Hydra, which would put a line of its own before the message."""
 
 
 def sweep(argv: Sequence[str]) -> None:
@@ -32,6 +36,8 @@ def sweep(argv: Sequence[str]) -> None:
             hydra.main(str(CONFIGS), "config", version_base="1.3")(job)()
         except (HydraException, OmegaConfBaseException) as error:
             raise _as_usage_error(error) from None
+        except _Explained as explained:
+            raise explained.args[0] from explained.args[0].__cause__
 
 
 def _as_usage_error(error: Exception) -> UsageError:
@@ -71,4 +77,9 @@ def job(composed: DictConfig) -> None:
         and not OmegaConf.is_interpolation(composed, "out")
     ):
         config["out"] = os.path.join(str(config["out"]), str(runtime.job.num))
-    run_sweep(config)
+    try:
+        run_sweep(config)
+    except (UsageError, RunError) as error:
+        if runtime.mode == RunMode.MULTIRUN:  # there Hydra's line says which job it was
+            raise
+        raise _Explained(error) from None

@@ -1,6 +1,7 @@
 """Submitting shards as a Slurm job array, and following them without `sacct`."""
 
 import dataclasses
+import os
 import re
 import shutil
 import signal
@@ -16,6 +17,7 @@ from rfx.engine.store import FolderStore, absent_blocks
 
 _POLL_SECONDS = 2.0
 _SQUEUE_TRIES = 30
+_USERS_SETTINGS = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +135,10 @@ def submit(options: Slurm, folder: Path, work: Callable[[str, str], None]) -> st
         _Task(work, str(folder.resolve()), f"{index}/{int(options.tasks)}")
         for index in range(int(options.tasks))
     ]
+    settings = {name: value for name, value in os.environ.items() if name.startswith(_USERS_SETTINGS)}
     try:
-        with submitit.helpers.clean_env():
+        with submitit.helpers.clean_env():  # or the variables of an enclosing job would reach the tasks
+            os.environ.update(settings)
             return executor.submit_array(tasks)[0].job_id.partition("_")[0]
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the job. Check the cluster options: {str(error).strip()}") from None

@@ -14,7 +14,7 @@ from rfx._errors import UsageError
 from rfx._files import atomic
 from rfx.plot._lines import draw_lines, draw_scatter
 from rfx.plot._map import draw_map
-from rfx.plot._panel import Panel, as_panel, matching
+from rfx.plot._panel import Panel, as_panel, matching, unmarked_warnings
 from rfx.plot._style import SETTINGS, footnote, new_figure, plain_ticks
 from rfx.reduce._estimate import Estimate
 
@@ -126,6 +126,8 @@ def _caption(shown: Sequence[Estimate]) -> str:
         f"Shown: the {reductions} over {replicates} replicates. Bands and bars: pointwise {levels} "
         "confidence intervals, not the spread of replicates."
     )
+    if counts == [1]:
+        text = "Shown: a single replicate, which is too few for an interval."
     kinds = {
         part.partition(" (")[0]
         for e in shown
@@ -133,7 +135,7 @@ def _caption(shown: Sequence[Estimate]) -> str:
         for part in cell.split("; ")
         if part
     }
-    if circled := sorted(kinds - {"constant draws"}):
+    if circled := sorted(kinds - set.intersection(*(set(unmarked_warnings(e)) for e in shown))):
         text += f" Circled, or × where there is no value: {'; '.join(circled)}."
     if "constant draws" in kinds:
         text += " Some cells have constant draws, and so no band."

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from rfx._errors import UsageError, check_choice
 from rfx.plot._panel import Panel, fields, is_numeric, natural_scale, selected, set_scale
-from rfx.plot._style import COLOURS, DASHES, MARKERS
+from rfx.plot._style import COLOURS, DASHES, MARKERS, tick_text
 from rfx.reduce._estimate import Estimate
 
 _MOST_MARKED = 35
@@ -235,7 +235,7 @@ def _cap(axes: Axes, cap: float, curves: Sequence[xr.Dataset], x: str) -> None:
     peak = tallest.isel({x: int(np.nanargmax(tallest.value.values))})
     if peak.value > top:
         axes.annotate(
-            f"↑ peak {float(peak.value):.3g}",
+            f"↑ peak {tick_text(float(f'{float(peak.value):.3g}'))}",
             (float(peak[x]), top),
             (7, -9),
             textcoords="offset points",

@@ -79,9 +79,14 @@ def selected(array: xr.DataArray, labels: Mapping[str, Any]) -> xr.DataArray:
     return array
 
 
+def unmarked_warnings(estimate: Estimate) -> list[str]:
+    """Those that the caption tells better than a circle on every point would."""
+    return ["", "constant draws"] + ["too few replicates"] * bool((estimate.replicates == 1).all())
+
+
 def fields(estimate: Estimate, labels: Mapping[str, Any]) -> xr.Dataset:
     parts = {name: getattr(estimate, name) for name in ("value", "low", "high")}
-    flagged = estimate.warning.copy(data=~np.isin(estimate.warning.values, ["", "constant draws"]))
+    flagged = estimate.warning.copy(data=~np.isin(estimate.warning.values, unmarked_warnings(estimate)))
     return xr.Dataset(
         {name: selected(array, labels) for name, array in (parts | {"flagged": flagged}).items()}
     )

@@ -55,11 +55,14 @@ def tick_text(value: float, _: Any = None) -> str:
 
 
 def plain_ticks(axis: Any) -> None:
-    """Log ticks without mathtext, and with 2 and 5 labelled where there are few decades."""
-    if axis.get_scale() == "linear":
-        return
+    """Log ticks without mathtext, and with more of them labelled where there are few decades."""
     low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "linear":
+        if axis.axis_name == "x" and high >= 1e4:  # long labels would touch
+            axis.set_major_locator(ticker.MaxNLocator(4))
+        return
     if axis.get_scale() == "log" and high / low < 60:
-        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high / low > 4 else ticker.MaxNLocator(5))
+        steps = (1, 2, 5) if high / low > 12 else (1, 1.5, 2, 3, 5, 7)
+        axis.set_major_locator(ticker.LogLocator(subs=steps) if high / low > 4 else ticker.MaxNLocator(5))
     axis.set_major_formatter(ticker.FuncFormatter(tick_text))
     axis.set_minor_formatter(ticker.NullFormatter())

@@ -12,7 +12,7 @@ from rfx._errors import UsageError, real_number
 from rfx._files import plain
 from rfx.contract.claims import checked, merged
 from rfx.contract.contract import Wording, derive
-from rfx.reduce._estimate import Estimate
+from rfx.reduce._estimate import COLUMNS, Estimate
 from rfx.reduce._intervals import Summary
 from rfx.reduce._sample import REPLICATE, Sample, as_sample
 from rfx.reduce._tails import heavy_tails
@@ -96,6 +96,10 @@ def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sampl
     present = sample.present if recipe.present is None else recipe.present
     arrays = xr.broadcast(*recipe.columns, *([] if present is None else [present]))
     axes = [str(dim) for dim in arrays[0].dims if dim != REPLICATE]
+    if clash := set(axes) & set(COLUMNS):
+        raise UsageError(
+            f"An axis cannot be called {clash.pop()!r}, which is a column of the results: rename it."
+        )
     shape = tuple(arrays[0].sizes[axis] for axis in axes)
     views = [array.transpose(*axes, REPLICATE).values[None] for array in arrays]
     mask = None if present is None else views.pop()
@@ -112,9 +116,13 @@ def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sampl
             faults.setdefault(code, np.zeros(size, bool))[cells] = flagged
 
     coords = {axis: arrays[0][axis].values for axis in axes}
-    table = xr.Dataset({name: (axes, values.reshape(shape)) for name, values in results.items()}, coords)
+    # A detail such as `sd` makes way for an axis of the same name.
+    table = xr.Dataset(
+        {name + "_" * (name in axes): (axes, values.reshape(shape)) for name, values in results.items()},
+        coords,
+    )
     general = sample.warnings + recipe.warnings
-    per_cell, summaries = describe(table, faults, general, f"{reduction.label} of {quantity}")
+    per_cell, summaries = describe(table.value, results, faults, general, f"{reduction.label} of {quantity}")
     counts = results["replicates"][results["replicates"] > 0]
     count = " to ".join(dict.fromkeys(str(end(counts, default=0)) for end in (min, max)))
     core = ("value", "se", "low", "high", "replicates", "nonfinite")

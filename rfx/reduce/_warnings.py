@@ -24,12 +24,16 @@ _FAULTS = {
 
 
 def describe(
-    table: xr.Dataset, faults: Mapping[str, np.ndarray], general: tuple[str, ...], subject: str
+    grid: xr.DataArray,
+    results: Mapping[str, np.ndarray],
+    faults: Mapping[str, np.ndarray],
+    general: tuple[str, ...],
+    subject: str,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each cell's warning, and one sentence for each kind of warning."""
-    cells = np.full(table.value.size, "; ".join(text.partition(":")[0] for text in general), dtype=object)
+    cells = np.full(grid.size, "; ".join(text.partition(":")[0] for text in general), dtype=object)
     sentences = [f"{subject}: {text}" for text in general]
-    nonfinite, replicates = table.nonfinite.values.ravel(), table.replicates.values.ravel()
+    nonfinite, replicates = results["nonfinite"], results["replicates"]
     for code, flagged in faults.items():
         if not flagged.any():
             continue
@@ -39,10 +43,10 @@ def describe(
             if code == "nonfinite":
                 detail = f" ({nonfinite[cell]} of {replicates[cell]})"
             elif code == "heavy_tail":
-                detail = f" (index {table.tail_index.values.flat[cell]:.2g})"
+                detail = f" (index {results['tail_index'][cell]:.2g})"
             cells[cell] = "; ".join(filter(None, [cells[cell], short + detail]))
         total = f"{nonfinite.sum()} " if code == "nonfinite" else ""
-        sentences.append(f"{subject}: {total}{short}{_where(table.value, flagged)}. {advice}.")
+        sentences.append(f"{subject}: {total}{short}{_where(grid, flagged)}. {advice}.")
     return cells, tuple(sentences)
 
 

@@ -48,7 +48,8 @@ def theory() -> dict[str, Any]:
 @rfx.trial(theory=theory)
 def trial(rng: rfx.Streams) -> dict[str, Any]:
     def bell(mean: Any, sd: Any) -> Array:
-        return jnp.exp(jnp.maximum(-(((LINE - mean) / sd) ** 2) / 2, -80))  # never 0, even in float32
+        floor = 0.9 * np.log(jnp.finfo(jnp.result_type(float)).tiny)  # so that no tail rounds to 0
+        return jnp.exp(jnp.maximum(-(((LINE - mean) / sd) ** 2) / 2, floor))
 
     def block(start: Any) -> Array:
         return (jnp.abs(LINE + 0.025 - start - 0.5) < 0.5).astype(float)

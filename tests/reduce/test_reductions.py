@@ -4,6 +4,7 @@ import jax.random as jr
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal, stats
@@ -232,3 +233,13 @@ def test_declared_claims_reach_the_contract_as_text():
     assert contract["sources"]["target"] == "declared and derived" and contract["seeds"] == "undeclared"
     assert contract["context"]["threats"] == {"external": "One site."}
     assert "&lt;b&gt;People" in estimate._repr_html_() and "<b>People</b>" in repr(estimate)
+
+
+@pytest.mark.parametrize("axis", ["sd", "tail_index"])
+def test_an_axis_may_share_its_name_with_a_detail(axis):
+    x = np.random.default_rng(0).standard_cauchy((400, 2))
+    estimate = reduce.mean().apply(xr.DataArray(x, {axis: [1, 2]}, ["replicate", axis]))
+    np.testing.assert_allclose(estimate.value, x.mean(axis=0))
+    assert "heavy tail" in repr(estimate) and f"{axis}_" in estimate.details
+    with pytest.raises(rfx.UsageError, match="cannot be called 'level'"):
+        reduce.mean().apply(xr.DataArray(x, dims=["replicate", "level"]))

@@ -29,7 +29,7 @@ from rfx.solve._widths.common import (
 )
 from rfx.solve._widths.head import factorise, head_width
 
-_PROBES, _PANELS = 4, 4
+_PROBES = 4
 _TALKATIVE_ROWS = 4000  # from here on a fit takes minutes
 
 
@@ -99,13 +99,13 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
     (rows, outputs), size, most = y.shape, run_size(widths), int(widths[-1])
     firsts, lengths, last_runs = pieces(widths, size)
     targets, safe = jnp.concatenate([y, _probes(rows, y.dtype)], axis=1), safe_amplification(y.dtype)
-    # XLA does not see that AAᵀ is symmetric, so only the panels of its lower triangle are kept.
-    spans = list(itertools.pairwise(np.linspace(0, rows, 1 + (_PANELS if rows >= 256 else 1)).astype(int)))
+    # XLA does not see that AAᵀ is symmetric, so only the panels of its upper triangle are kept.
+    count = 1 if rows < 256 else 4 if rows < 2048 else 10
+    spans = list(itertools.pairwise(np.linspace(0, rows, 1 + count).astype(int)))
 
     def solve(panels: list[Array], width: Array) -> tuple[Array, Array, Array]:
-        factor = _cholesky(
-            jnp.concatenate([jnp.pad(panel, ((0, 0), (0, rows - panel.shape[1]))) for panel in panels])
-        )
+        upper = jnp.concatenate([jnp.pad(panel, ((0, 0), (rows - panel.shape[1], 0))) for panel in panels])
+        factor = _cholesky(upper.T)  # which is LAPACK's own layout, so nothing is moved
         solved = cho_solve((factor, True), targets)
         norm = jnp.sqrt(2 * sum(jnp.sum(panel**2) for panel in panels))
         dual, condition = (
@@ -128,7 +128,7 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
         (panels, found), (first, length, place, is_last) = state, run
         block, _ = train.run(first, length, size)
         panels = [
-            panel + block[low:high] @ block[:high].T for panel, (low, high) in zip(panels, spans, strict=True)
+            panel + block[low:high] @ block[low:].T for panel, (low, high) in zip(panels, spans, strict=True)
         ]
         new = lax.cond(
             is_last,
@@ -137,7 +137,7 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
         )
         return (panels, jax.tree.map(lambda slots, value: slots.at[place].set(value), found, new)), None
 
-    empty = [jnp.zeros((high - low, high), y.dtype) for low, high in spans]
+    empty = [jnp.zeros((high - low, rows - low), y.dtype) for low, high in spans]
     nothing = (
         *(jnp.zeros((len(widths), outputs, length), y.dtype) for length in (rows, most)),
         jnp.zeros(len(widths), bool),
