@@ -1,6 +1,7 @@
 """Run every built-in experiment with its defaults, and write gallery.md with the figures."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,6 @@ import time
 from pathlib import Path
 
 import yaml
-from PIL import Image
 
 DOCS = Path(__file__).resolve().parent
 EXPERIMENTS = {
@@ -34,10 +34,7 @@ def redraw(name: str) -> None:
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "-m", "rfx", "sweep", f"experiment={name}", f"out={out}"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        # A palette keeps the repository small.
-        Image.open(Path(out) / "figure.png").convert("RGB").quantize(128).save(
-            DOCS / "figures" / f"{name}.png", optimize=True
-        )
+        shutil.copyfile(Path(out) / "figure.png", DOCS / "figures" / f"{name}.png")
     print(f"{name}: {time.monotonic() - started:.0f} s", flush=True)
 
 
@@ -52,7 +49,9 @@ def page() -> str:
             f"## {name}",
             f"```\npython -m rfx sweep experiment={name}\n```",
             f"![{experiment['figure']['title']}](figures/{name}.png)",
-            textwrap.fill(f"{experiment['description']} {experiment['claims']['boundary']}", 110),
+            textwrap.fill(
+                f"{experiment['description']} {experiment['claims']['boundary']}", 110, break_on_hyphens=False
+            ),
         ]
     parts += ["## Published figures", PUBLISHED]
     return "\n\n".join(parts) + "\n"

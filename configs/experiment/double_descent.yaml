@@ -32,7 +32,7 @@ claims:
     test: Other rows from the same source, with their targets unchanged.
   threats:
     statistical: Near the threshold the draws are heavy-tailed.
-    internal: Singular values below max(n, width) × eps of the largest are cut, which in float32 lowers the peak.
+    internal: Singular values near the rounding error of the largest are cut, which in float32 lowers the peak.
     external: One data set, one feature map and one lengthscale.
     construct: Squared loss on one-hot labels is not the loss that a classifier is used for.
   streams:

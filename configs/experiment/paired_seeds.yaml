@@ -1,6 +1,6 @@
 # @package _global_
 name: paired_seeds
-description: Five matched seeds detect a difference that the same five with broken pairing cannot.
+description: Five matched seeds detect a difference far more often than the same five with broken pairing.
 trial: rfx.trials.paired_seeds:trial
 replicates: 2000
 

@@ -41,7 +41,7 @@ def from_rows(rows: list[Row], name: str, unit: str, header: int | None, delimit
     frame = frame[list(places.values())].set_axis(list(places), axis=1)
     frame.attrs["places"] = places
     notes = (
-        [f"{name}: the header is {unit} {rows[start][0]}, and the {start} above it were taken as a title."]
+        [f"{name}: the header is {unit} {rows[start][0]}, and what is above it was taken as a title."]
         if start > 0
         else []
     )

@@ -102,7 +102,7 @@ def draw_lines(
         style: dict[str, Any] = {
             "color": colour,
             "marker": MARKERS[slot % len(MARKERS)],
-            "label": name or None,
+            "label": name or ("simulation" if panel.theory else None),
         }
         if numeric and len(labels) > 1:
             at = one[x].values
@@ -151,7 +151,7 @@ def draw_lines(
         axes.set_xticks(
             range(len(labels)),
             [textwrap.fill(str(label), room, break_long_words=False) for label in labels],
-            fontsize=8,
+            fontsize=8 if len(labels) < 5 else 7,
             rotation=45 * (len(labels) > 6),
         )
         axes.set_xlim(-0.5, len(labels) - 0.5)

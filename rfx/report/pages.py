@@ -31,13 +31,18 @@ def _fenced(code: str) -> _Verbatim:
     return _Verbatim(f"{fence}\n{code}\n{fence}")
 
 
+def _settings(params: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name} ({_settings(value)})" if isinstance(value, dict) else f"{name} = {value}"
+        for name, value in params.items()
+    )
+
+
 def methods(run: Run, estimates: Sequence[Estimate]) -> str:
     manifest, first = run.manifest, estimates[0].contract
     versions = manifest["versions"]
     axes = ", ".join(f"{axis} ({len(values)} values)" for axis, values in manifest["grid"].items())
-    params = ", ".join(
-        f"{name} = {value}" for name, value in manifest["params"].items() if not isinstance(value, dict)
-    )
+    params = _settings(manifest["params"])
     sentences = [
         f"We ran {manifest['replicates']:,} independent replicates"
         + (f" in each cell of a grid over {axes}" if axes else "")
