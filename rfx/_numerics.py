@@ -31,11 +31,23 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def as_numpy(value: Any) -> np.ndarray:
+    """`np.asarray`, but masked values become NaN, and a DataFrame of mixed numeric types becomes floats."""
+    if np.ma.is_masked(value):
+        return value.astype(float if value.dtype.kind in "biu" else value.dtype).filled(np.nan)
+    array = np.asarray(value)
+    if array.dtype == object and hasattr(value, "dtypes"):
+        dtypes = list(value.dtypes) if array.ndim == 2 else [value.dtype]
+        if all(dtype.kind in "biuf" for dtype in dtypes):
+            return value.astype(float).to_numpy()
+    return array
+
+
 def _wants_float64(values: Any) -> bool:
     """Whether NumPy would compute on these in float64: some are, or only lists and integers are given."""
     leaves = jax.tree.leaves(values, is_leaf=lambda leaf: isinstance(leaf, list))
     arrays = [leaf for leaf in leaves if isinstance(leaf, list) or hasattr(leaf, "__array__")]
-    dtypes = [leaf.dtype if isinstance(leaf, Array) else np.asarray(leaf).dtype for leaf in arrays]
+    dtypes = [leaf.dtype if isinstance(leaf, Array) else as_numpy(leaf).dtype for leaf in arrays]
     floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
     return any(dtype == np.float64 for dtype in floats) or not floats
 
@@ -67,9 +79,11 @@ def as_floats(**named: Any) -> list[Array]:
     arrays = []
     for name, value in named.items():
         try:
-            array = jnp.asarray(value if is_traced(value) or isinstance(value, Array) else np.asarray(value))
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"{name} must be an array of numbers: {error}") from None
+            array = jnp.asarray(value if is_traced(value) or isinstance(value, Array) else as_numpy(value))
+        except (TypeError, ValueError):
+            raise UsageError(
+                f"{name} must be a rectangular array of numbers: rfx.data.table encodes text."
+            ) from None
         if jnp.iscomplexobj(array):
             raise UsageError(f"{name} is complex: pass its real and imaginary parts as columns.")
         arrays.append(array)
@@ -84,8 +98,14 @@ def as_floats(**named: Any) -> list[Array]:
 
 def require(test: Callable[[np.ndarray], Any], value: Any, message: str) -> None:
     """Refuse a concrete value that fails `test`. Traced values cannot be read, and pass."""
-    if not is_traced(value) and not np.all(test(np.asarray(value))):
+    if not is_traced(value) and not np.all(test(as_numpy(value))):
         raise UsageError(message)
+
+
+def require_key(key: Any) -> None:
+    dtype = getattr(key, "dtype", int)
+    if not (jnp.issubdtype(dtype, jax.dtypes.prng_key) or (dtype == np.uint32 and np.ndim(key))):
+        raise UsageError(f'key must be a JAX key, such as jax.random.key(0) or rng["features"], not {key!r}.')
 
 
 def require_positive(name: str, value: Any) -> None:

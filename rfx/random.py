@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._errors import UsageError
-from rfx._numerics import polynomial
+from rfx._numerics import polynomial, require_key
 
 __all__ = ["normal"]
 
@@ -42,6 +42,7 @@ def normal(key: Array, shape: tuple[int, ...] = (), dtype: Any = float) -> Array
     Unlike JAX's, the float32 draws are the same numbers at lower precision, and a draw with more rows
     always begins with the draw with fewer.
     """
+    require_key(key)
     return _normal(key, tuple(shape), jax.dtypes.canonicalize_dtype(dtype))
 
 
@@ -66,6 +67,7 @@ def words(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """Two random 32-bit words for each element, from its flat index."""
     if math.prod(shape) >= 2**32:
         raise UsageError(f"One key gives fewer than 2**32 draws, not {math.prod(shape):,}: draw in blocks.")
+    require_key(key)
     data = jax.random.key_data(key)
     if data.ndim != 1:
         raise UsageError(f"Expected one key, not an array of {data.shape[:-1]} keys: use jax.vmap.")

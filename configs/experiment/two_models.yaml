@@ -6,7 +6,7 @@ replicates: 2000
 block_size: 256
 
 grid:
-  width: 1..100
+  width: auto # 1..d
 params: {n: 40, d: 100, noise_sd: 0.2}
 
 reductions: [mean, median]

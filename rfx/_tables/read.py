@@ -83,7 +83,9 @@ def _from_frame(frame: pd.DataFrame, name: str, decimal: str | None) -> Table:
             columns[str(column).strip()] = (
                 cells.astype(object).where(cells.notna(), "").map(str).str.strip().to_numpy()
             )
-    return Table(pd.DataFrame(columns, index=pd.RangeIndex(1, len(frame) + 1)), name, decimal=decimal)
+    categorical = frozenset(str(column).strip() for column in frame.select_dtypes("category"))
+    rows = pd.RangeIndex(1, len(frame) + 1)
+    return Table(pd.DataFrame(columns, index=rows), name, decimal=decimal, categorical=categorical)
 
 
 def _sheet_rows(content: bytes, path: Path, sheet: str | int | None) -> pd.DataFrame:

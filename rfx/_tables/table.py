@@ -24,6 +24,7 @@ class Table:
     unit: str = "row"
     decimal: str | None = None
     usual_decimal: str | None = "."  # for a file whose numbers do not settle it
+    categorical: frozenset[str] = frozenset()  # the columns that the source typed as categories
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def find(self, name: Any, role: str) -> str:
@@ -70,6 +71,8 @@ class Table:
             ):
                 return None
             row = numeric.idxmin()
+            if row == self.cells.index[0] and numeric.iloc[1:].all():
+                remedy += f". If that {self.unit} is the header, set the option header to {row}"
             raise UsageError(
                 f"{self.where(row)}: {cells[row]!r} in the column {column!r} is not a number. Correct or "
                 f"empty that cell{remedy}."

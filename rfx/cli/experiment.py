@@ -58,14 +58,31 @@ def trial_inputs(config: dict[str, Any]) -> dict[str, Any]:
     if config["features"]:
         if "features" not in inspect.signature(trial).parameters:
             raise UsageError(f"The experiment {config['name']} takes no features: leave out features=.")
-        maker, options = _chosen("features", config["features"], rfx.features, ("fourier", "relu", "neural"))
-        check_options("key in features:", maker, options)
-        if clash := {"key", "dim", "width"} & set(options):
-            raise UsageError(f"features.{clash.pop()} is set by the trial: to choose widths, set grid.width.")
+        _check_features(config)
         params["features"] = config["features"]
     if config["data"] and not {"data", "kwargs"} & set(inspect.signature(trial).parameters):
         raise UsageError(f"The experiment {config['name']} takes no data: leave out data=.")
     return {"trial": trial, "params": params, "data": _data(config["data"]) if config["data"] else None}
+
+
+def _check_features(config: Mapping[str, Any]) -> None:
+    if "features" in config["params"]:
+        raise UsageError("params.features would be overridden: write features=relu or features.NAME=value.")
+    if "features" in config["grid"]:
+        raise UsageError(
+            "The features and their options cannot be axes. For a run of each value, write "
+            "--multirun features.lengthscale=1,2 or --multirun features=fourier,relu."
+        )
+    maker, options = _chosen("features", config["features"], rfx.features, ("fourier", "relu", "neural"))
+    from_trial = ("key", "dim", "width")
+    for name in options:
+        if name in from_trial:
+            raise UsageError(f"features.{name} is set by the trial: to choose widths, set grid.width.")
+        check_choice(
+            "key in features:",
+            name,
+            [key for key in inspect.signature(maker).parameters if key not in from_trial],
+        )
 
 
 def _chosen(group: str, options: Mapping[str, Any], namespace: Any, names: Any) -> tuple[Any, dict[str, Any]]:

@@ -61,6 +61,15 @@ def job(composed: DictConfig) -> None:
 
     runtime = HydraConfig.get()
     try:
+        run_sweep(_resolved(composed, runtime))
+    except (UsageError, RunError) as error:
+        if runtime.mode == RunMode.MULTIRUN:  # there Hydra's line says which job it was
+            raise
+        raise _Explained(error) from None
+
+
+def _resolved(composed: DictConfig, runtime: Any) -> dict[str, Any]:
+    try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise _as_usage_error(error) from None
@@ -77,9 +86,4 @@ def job(composed: DictConfig) -> None:
         and not OmegaConf.is_interpolation(composed, "out")
     ):
         config["out"] = os.path.join(str(config["out"]), str(runtime.job.num))
-    try:
-        run_sweep(config)
-    except (UsageError, RunError) as error:
-        if runtime.mode == RunMode.MULTIRUN:  # there Hydra's line says which job it was
-            raise
-        raise _Explained(error) from None
+    return config

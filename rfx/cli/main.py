@@ -98,12 +98,9 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     sub.add_argument(
         "--nominal",
         type=float,
-        default=0.95,
         help="the level of the estimator's own intervals (default: 0.95)",
     )
-    sub.add_argument(
-        "--level", type=float, default=0.95, help="the level of the Monte Carlo intervals (default: 0.95)"
-    )
+    sub.add_argument("--level", type=float, help="the level of the Monte Carlo intervals (default: 0.95)")
     sub.add_argument(
         "--missing",
         choices=("refuse", "drop", "keep"),

@@ -23,6 +23,8 @@ def new_folder(name: str) -> Path:
 
 
 def check_vacant(folder: Path, names: Sequence[str]) -> None:
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file, and --out takes a folder: choose another.")
     if taken := [name for name in names if (folder / name).exists()]:
         raise UsageError(f"{folder} already holds {', '.join(taken)}: choose another --out, or remove them.")
 

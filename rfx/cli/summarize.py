@@ -29,6 +29,7 @@ _MOST_DRAWS = 200_000_000
 def summarize(options: argparse.Namespace) -> None:
     folder = Path(options.out).expanduser() if options.out else results.new_folder("summary")
     results.check_vacant(folder, results.RESULT_FILES)
+    _check_all_used(options)
     table = read_table(
         options.file,
         **{key: getattr(options, key) for key in ("delimiter", "decimal", "encoding", "header", "sheet")},
@@ -40,6 +41,11 @@ def summarize(options: argparse.Namespace) -> None:
     words = [word for entry in options.by for word in ([entry] if entry in table.cells else entry.split(","))]
     axes = list(dict.fromkeys(table.find(word, "--by") for word in words))
     custom = read_yaml(Path(options.reductions)).get("reductions") if options.reductions else None
+    errors = table.numbers(given["se"], required=True) if given["se"] else None
+    if errors is not None and (negative := errors < 0).any():
+        raise UsageError(
+            f"{table.where(negative.idxmax())}: a standard error cannot be negative. Check --se."
+        )
     columns = [name for name in given.values() if isinstance(name, str)]
     sample = _sample(table, list(dict.fromkeys(columns)), _mentioned(custom, table), axes, options)
     for note in table.notes:
@@ -57,6 +63,18 @@ def summarize(options: argparse.Namespace) -> None:
     tables.write_estimates(estimates, folder)
     rfx.plot.save(figure, folder / "figure")
     results.print_results(estimates, folder)
+
+
+def _check_all_used(options: argparse.Namespace) -> None:
+    given = [
+        name
+        for name in ("df", "nominal", "level", "truth", "reference")
+        if getattr(options, name) is not None
+    ]
+    if options.reductions and given:
+        raise UsageError(f"--{given[0]} has no effect beside --reductions: set it in that file.")
+    if not options.se and (idle := set(given) & {"df", "nominal"}):
+        raise UsageError(f"--{idle.pop()} describes the estimator's own intervals, so it needs --se.")
 
 
 def _number_or_column(table: Table, role: str, text: str | None) -> Any:
@@ -86,6 +104,11 @@ def _axis(table: Table, column: str) -> pd.Series:
     except UsageError:  # names that happen to be partly numbers
         values = None
     if values is None or values.isna().any():
+        return table.cells[column].astype(object)
+    if values.nunique() < table.cells[column].nunique():
+        table.notes.append(
+            f"Some values of {column!r} are equal as numbers, and are kept apart as they are written."
+        )
         return table.cells[column].astype(object)
     return values.astype(int) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else values
 
@@ -160,11 +183,12 @@ def _usual(
     never_zero = (
         truth and not (sample.value("truth", given["truth"], sample.quantity(given["estimate"])) == 0).any()
     )
+    nominal, level = (0.95 if value is None else value for value in (options.nominal, options.level))
     wanted: dict[str, Any] = {
         "mean": {}, "median": {}, "bias": truth, "relative_bias": truth if never_zero else None,
         "empirical_se": {}, "sd": {}, "mse": truth, "rmse": truth, "model_se": se,
-        "coverage": truth and se and {**truth, **se, "nominal": options.nominal, "df": given["df"]},
-        "power": se and {**se, "alpha": round(1 - options.nominal, 12), "df": given["df"]},
+        "coverage": truth and se and {**truth, **se, "nominal": nominal, "df": given["df"]},
+        "power": se and {**se, "alpha": round(1 - nominal, 12), "df": given["df"]},
     }  # fmt: skip
     if options.reference is not None and not (options.replicate and axes):
         raise UsageError(
@@ -179,7 +203,7 @@ def _usual(
         against = {"against": {axes[0]: labels[options.reference or next(iter(labels))]}}
         wanted |= {"precision_gain": against, "difference": {**against, "paired": True}}
     return [
-        {"kind": kind, "level": options.level, **settings}
+        {"kind": kind, "level": level, **settings}
         for kind, settings in wanted.items()
         if settings is not None
     ]

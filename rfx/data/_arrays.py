@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rfx._errors import UsageError, check_choice
+from rfx._numerics import as_numpy
 from rfx.data._assemble import make_dataset, target_doubts
 from rfx.data._dataset import Dataset
 
@@ -34,9 +35,7 @@ def arrays(
     found: dict[str, np.ndarray] = {}
     for name, value in given.items():
         if value is not None:
-            found |= (
-                _loaded(name, value) if isinstance(value, str | os.PathLike) else {name: np.asarray(value)}
-            )
+            found |= _loaded(name, value) if isinstance(value, str | os.PathLike) else {name: as_numpy(value)}
     if not {"x", "y"} <= set(found) or ("test_x" in found) != ("test_y" in found):
         raise UsageError(
             f"Arrays x and y are needed, and test_x and test_y together or not at all; found {list(found)}. "

@@ -72,6 +72,7 @@ def table(
     if task is not None:
         check_choice("task", task, ("regression", "classification"))
     as_text |= {group} if group else set()
+    as_text |= first.categorical - ({target} if task == "regression" else set())
     columns = {
         name: _column(tables, name, name in as_text, False) for name in [*inputs, *filter(None, [group])]
     }

@@ -47,7 +47,7 @@ def axis_values(name: str, given: Any) -> list[Any]:
         _check_size(name, len(values))
     if not values:
         raise UsageError(f"The axis {name} is empty: give it at least one value.")
-    seen = set()
+    values, seen = _with_infinities(values), set()
     for value in values:
         if not isinstance(value, bool | int | float | str) or value != value:
             raise UsageError(
@@ -59,7 +59,15 @@ def axis_values(name: str, given: Any) -> list[Any]:
     return values
 
 
+def _with_infinities(values: list[Any]) -> list[Any]:
+    """JSON holds an infinity as text. Among numbers, that text is the number."""
+    if all(value in ("inf", "-inf") for value in values if isinstance(value, str)):
+        return [float(value) if isinstance(value, str) else value for value in values]
+    return values
+
+
 def coordinates(values: Any) -> np.ndarray:
+    values = _with_infinities(values)
     mixed = len({isinstance(value, str) for value in values}) > 1
     return np.array(values, dtype=object if mixed else None)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rfx._errors import is_number
 from rfx._files import plain
 
 FIELDS = (
@@ -90,6 +91,14 @@ def described(value: Any) -> Any:
     if inspect.isroutine(value) or isinstance(value, functools.partial):
         return f"<function {source_digest(value)[:16]}>"
     return f"<object {re.sub(r' at 0x[0-9a-f]+', '', repr(value))}>"
+
+
+def survives_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and survives_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(survives_json, value))
+    return value is None or isinstance(value, bool | str) or is_number(value)
 
 
 def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:

@@ -74,6 +74,9 @@ class Job:
             "format_version": FORMAT_VERSION,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
             **plan.identity(),
+            "described_params": [
+                name for name, value in plan.params.items() if not identity.survives_json(value)
+            ],
             "block_size": block_size or self._default_block_size(),
             "replicates": replicates,
             "stopping": None,

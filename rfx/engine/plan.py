@@ -13,6 +13,7 @@ import numpy as np
 
 from rfx._errors import UsageError, check_choice, is_number, whole_number
 from rfx._files import plain
+from rfx._numerics import as_numpy
 from rfx.engine import identity
 from rfx.engine.declaration import Declaration, call_with, declaration_of
 from rfx.engine.grid import MOST_VALUES, axis_values
@@ -184,7 +185,7 @@ def _check_arguments(
 
 
 def _array(path: Any, leaf: Any, dtype: str) -> np.ndarray:
-    array, name = np.asarray(leaf), "data" + jax.tree_util.keystr(path)
+    array, name = as_numpy(leaf), "data" + jax.tree_util.keystr(path)
     if array.dtype.kind not in "biufc":
         raise UsageError(
             f"{name} holds {array.dtype} values. Data must be numbers: see rfx.data.table for text columns."

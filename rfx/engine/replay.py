@@ -78,15 +78,16 @@ def _plan(run: Run, trial: Any, params: Any, data: Any) -> Plan:
         raise UsageError(
             f"The trial {manifest['trial']} cannot be imported: pass it to rfx.replay as trial=."
         )
+    if known is None and (
+        absent := [name for name in manifest["described_params"] if name not in (params or {})]
+    ):
+        raise UsageError(
+            f"The run holds only a description of {absent}: pass those to rfx.replay as params=."
+        )
     plan = make_plan(
         trial or (known.trial if known else imported("the trial", manifest["trial"])),
         seed=manifest["seed"],
-        grid=known.grid
-        if known
-        else {
-            axis: run.draws[axis].values if "inf" in values else values
-            for axis, values in manifest["grid"].items()
-        },
+        grid=manifest["grid"],
         params={**(known.params if known else manifest["params"]), **(params or {})},
         data=_stored_data(manifest, known, data),
         fixed=manifest["fixed"],

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from rfx._errors import UsageError, check_choice, whole_number
-from rfx._numerics import polynomial, rarely
+from rfx._numerics import polynomial, rarely, require_key
 from rfx.features._kernels import MATERN_DEGREES_OF_FREEDOM, Stationary, lengthscale_row
 from rfx.features._map import FeatureMap
 from rfx.features._samplers import SAMPLERS, normal_rows
@@ -38,6 +38,7 @@ def fourier(
     With the same key, a narrower map is the first columns of a wider one, rescaled.
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
+    require_key(key)
     limit = Stationary(kernel)
     check_choice("form", form, ("phase", "sincos"))
     check_choice("sampler", sampler, SAMPLERS)

@@ -13,7 +13,7 @@ from jax import Array
 
 from rfx import random
 from rfx._errors import UsageError, check_choice, real_number, whole_number
-from rfx._numerics import safe_sqrt
+from rfx._numerics import require_key, safe_sqrt
 from rfx.features._kernels import squared_distances
 from rfx.features._map import FeatureMap
 
@@ -58,6 +58,7 @@ def neural(
         bias: the standard deviation of b.
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
+    require_key(key)
     check_choice("weights", weights, ("gaussian", "sphere"))
     named_activation(activation)
     if real_number("bias", bias) < 0:
@@ -151,6 +152,7 @@ def random_basis(
     y)]; without it, the map has no exact kernel.
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
+    require_key(key)
     units = jax.vmap(lambda index: sample(jr.fold_in(key, index)))(jnp.arange(width))
     return FeatureMap({"units": units}, dim, width, _Basis(basis), _GivenKernel(kernel), ("units",))
 

@@ -70,7 +70,10 @@ def as_sample(source: Any, name: str | None) -> Sample:
     try:
         draws = xr.Dataset({key: _with_replicates(values) for key, values in source.items()})
     except ValueError as error:
-        raise UsageError(f"These draws do not line up: {error}") from None
+        raise UsageError(
+            f"These draws do not line up ({error}). To compare samples of unequal size, write "
+            "difference(baseline=second).apply(first)."
+        ) from None
     if not draws.sizes.get(REPLICATE):
         raise UsageError("There are no draws to reduce.")
     return Sample(draws.assign_coords({dim: draws[dim].values for dim in draws.dims}))

@@ -91,11 +91,11 @@ def ridge_surface(
 def _path(
     x: Any, y: Any, test: Any, widths: Any, ridges: Any, features: FeatureMap | None, score: Any
 ) -> WidthPath:
-    require(lambda t: np.isfinite(t.astype(float)), test, "test holds NaN or infinity: remove those rows.")
     problem, vector = checked_problem(x, y, 0.0 if ridges is None else ridges)
     if ridges is not None:
         several_ridges(problem)
     test = as_floats(test=test)[0].astype(problem.x.dtype)
+    require(np.isfinite, test, "test holds NaN or infinity: remove those rows.")
     columns = problem.x.shape[1]
     if test.ndim != 2 or test.shape[1] != columns:
         raise UsageError(f"test must have shape (rows, {columns}) to match x, not {test.shape}.")

@@ -16,12 +16,16 @@ def theory(width: int, n: int, d: int, noise_sd: float) -> dict[str, Any]:
     return {"exact_risk": risk, "threshold": n}
 
 
-@rfx.trial(path="width", theory=theory)
+def auto(d: Any) -> dict[str, Any]:
+    return {"width": range(1, np.min(shared.count("d", d)) + 1)}
+
+
+@rfx.trial(path="width", theory=theory, auto=auto)
 def trial(
     rng: rfx.Streams, *, width: np.ndarray, n: int = 40, d: int = 100, noise_sd: float = 0.2
 ) -> dict[str, Any]:
     n, d = shared.count("n", n), shared.count("d", d)
-    width = shared.count("width", width, most=d)
+    width = shared.count("Each of grid.width", width, most=d)
     x = rfx.random.normal(rng["data"], (d, n)).T
     y = x.sum(axis=1) / d**0.5 + shared.amount("noise_sd", noise_sd) * rfx.random.normal(rng["noise"], (n,))
     # Predictions at the unit vectors are the coefficients, whose error is the risk for isotropic inputs.

@@ -63,3 +63,24 @@ def test_unequal_groups_missing_values_and_a_truth_column(cli):
     assert pd.read_csv("b/estimates.csv").query("reduction == 'bias'").nonfinite.tolist() == [0, 1]
     cli(*command, "--out", "a").refused("already holds")
     cli(*command[:3], "etimate").refused("Unknown --estimate column")
+
+
+def test_labels_that_are_equal_as_numbers_stay_apart(cli):
+    Path("t.csv").write_text("version,b\n" + "1.1,1\n1.10,2\n" * 3)
+    assert "kept apart" in cli("summarize", "t.csv", "--estimate=b", "--by=version", "--out=a").ok().err
+    means = pd.read_csv("a/estimates.csv", dtype={"version": str}).query("reduction == 'mean'")
+    assert dict(zip(means.version, means.value, strict=True)) == {"1.1": 1, "1.10": 2}
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "words"),
+    [
+        ("b,s\n1,1\n2,1\n", "--df=3", "needs --se"),
+        ("b,s\n1,1\n2,1\n", "--out=t.csv", "takes a folder"),
+        ("b,s\n1,1\n2,-1\n", "--se=s", "line 3"),
+        ("b,made by me\nb,s\n1,1\n2,1\n", "--se=b", "header to 2"),
+    ],
+)
+def test_a_mistake_names_its_place_or_remedy(cli, content, option, words):
+    Path("t.csv").write_text(content)
+    cli("summarize", "t.csv", "--estimate=b", option).refused(words)

@@ -169,3 +169,10 @@ def test_arrays_from_files_but_never_pickles(tmp_path):
         rfx.data.arrays(tmp_path / "p.npz")
     with pytest.raises(rfx.UsageError, match="shapes do not match"):
         rfx.data.arrays(x, y[1:])
+
+
+def test_a_frames_own_types_are_respected():
+    frame = pd.DataFrame({"a": np.arange(30.0) ** 2, "c": pd.Categorical([1, 2, 3] * 10)})
+    data = rfx.data.table(frame.assign(y=pd.Categorical([0, 5] * 15)), target="y")
+    assert (data.dim, data.classes) == (4, ("0", "5"))
+    assert rfx.data.arrays(pd.get_dummies(frame), frame.a).x[1].tolist() == [1, 0, 1, 0]

@@ -247,3 +247,22 @@ def test_a_compiler_option_that_jax_has_dropped_is_only_a_warning(monkeypatch):
     with pytest.warns(UserWarning, match="refuses a tuning option"):
         run = rfx.sweep(lambda rng: {"one": 1.0}, replicates=2, seed=0)
     assert run.draws.one.values.tolist() == [1, 1]
+
+
+def test_an_infinite_axis_value_survives_storage(tmp_path):
+    def norm(rng, *, p, shape):
+        return {"norm": jnp.linalg.norm(jr.normal(rng["data"], shape), p)}
+
+    rfx.sweep(norm, grid={"p": [1, np.inf]}, params={"shape": (3,)}, replicates=2, seed=0, out=tmp_path)
+    run = rfx.load(tmp_path)
+    assert (run.draws.norm.sel(p=np.inf) < run.draws.norm.sel(p=1)).all()
+    with pytest.raises(rfx.UsageError, match=r"only a description of \['shape'\]"):
+        rfx.replay(run, 0, trial=norm)
+    assert rfx.replay(run, 0, trial=norm, params={"shape": (3,)}).agrees.all()
+
+
+def test_masked_data_is_not_finite():
+    run = rfx.sweep(
+        lambda rng, data: {"sum": data.sum()}, data=np.ma.masked_less([1, -9], 0), replicates=2, seed=0
+    )
+    assert run.draws["sum"].isnull().all()

@@ -53,6 +53,7 @@ def test_laplace_is_median_regression(seed, unit):
     assert np.abs(y - x @ fit.coef - fit.intercept).mean() == pytest.approx(best, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # its successor is missing from older releases
 @pytest.mark.parametrize("classes", [2, 3])
 @few
 @given(seed=seeds, ridge=st.sampled_from([0.0, 0.01]), rank=st.sampled_from([2, 4]))

@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 import scipy.stats
@@ -212,3 +213,14 @@ def test_bad_input_is_an_error_or_under_jit_a_status(change, words, status):
     if status:
         fit = jax.jit(lstsq)(**arguments)
         assert fit.status == status and np.isnan(fit.coef).all()
+
+
+def test_frames_of_mixed_types_are_numbers_and_masked_values_are_missing():
+    frame = pd.DataFrame({"a": [0.1, 0.2, 0.4], "b": [True, False, True]})
+    for x in (frame, frame.convert_dtypes()):
+        np.testing.assert_allclose(lstsq(x, 2 * frame.a + frame.b).coef, [2, 1], rtol=1e-13)
+    for y in (np.ma.masked_equal([1, 2, -999], -999), pd.Series([1, 2, None], dtype="Int64")):
+        with pytest.raises(rfx.UsageError, match="y holds NaN"):
+            lstsq(frame, y)
+    with pytest.raises(rfx.UsageError, match=r"jax.random.key\(0\)"):
+        rfx.features.fourier(0, dim=2, width=3)
