@@ -1,13 +1,12 @@
 # @package _global_
 defaults:
-  - override /data: teacher
+  - override /data: kink_teacher
 
 name: bias_variance
 description: The peak is variance, most of it from the interaction of data and features.
 trial: rfx.trials.bias_variance:trial
 replicates: 400
 
-data: {dim: 6, function: kink}
 grid:
   width: [2, 4, 8, 14, 22, 30, 38, 44, 50, 56, 66, 80, 110, 170, 280, 500]
 params: {n_train: 50, n_test: 200, noise_sd: 0.3, ridge: 1.0e-4, lengthscale: 2.0}

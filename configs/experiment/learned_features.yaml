@@ -1,13 +1,12 @@
 # @package _global_
 defaults:
-  - override /data: teacher
+  - override /data: kink_teacher
 
 name: learned_features
 description: A trained first layer beats a frozen one, and gradient descent tends to the minimum-norm fit.
 trial: rfx.trials.learned_features:trial
 replicates: 20
 
-data: {dim: 6, function: kink}
 grid:
   steps: logrange(1,4000,18)
 params: {n_train: 60, n_test: 500, width: 150}

@@ -25,7 +25,11 @@ def checked_problem(x: Any, y: Any, ridge: Any = 0.0, weights: Any = None) -> tu
     for name, value in (("x", x), ("y", y), ("ridge", ridge), ("weights", weights)):
         if isinstance(value, str) or (value is None and name != "weights"):
             raise UsageError(f"{name} must be numeric, not {value!r}.")
-    require(lambda r: np.isfinite(r) & (r >= 0), ridge, f"ridge must be finite and at least 0, not {ridge}.")
+    require(
+        lambda r: r.dtype.kind in "iuf" and np.isfinite(r) & (r >= 0),
+        ridge,
+        f"ridge must be finite and at least 0, not {ridge}.",
+    )
     design, targets = as_floats(x=x, y=y)
     if design.ndim != 2 or not design.size:
         raise UsageError(f"x must have shape (rows, columns) with some of each, not {design.shape}.")

@@ -32,7 +32,9 @@ def trial(
         shared.count("pool", pool),
     )
     x, y, test_x, test_y = data.split(rng["data"], n_train, n_test + pool)
-    images = jnp.concatenate([test_x, shared.moved(data, test_x[n_test:], shift=shift)])
+    images = jnp.concatenate(
+        [test_x, shared.moved(data, test_x[n_test:], shift=shared.amount("shift", shift, -np.inf))]
+    )
     labels = jnp.concatenate([test_y, test_y[n_test:]])
     mapping = shared.feature_map(rng["features"], features, x, width[-1])
     hits = rfx.solve.ridge_surface(

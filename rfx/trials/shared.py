@@ -51,7 +51,7 @@ def feature_map(key: Array, features: Mapping[str, Any], x: Array, width: int) -
         options["lengthscale"] = (
             rfx.features.median_distance(x[:_MEDIAN_ROWS], kernel=options.get("kernel", "gaussian")) / 2
         )
-    return getattr(rfx.features, kind)(key, dim=x.shape[1], width=int(width), **options)
+    return getattr(rfx.features, kind)(key, dim=x.shape[1], width=count("width", width), **options)
 
 
 def noisy(rng: "rfx.Streams", y: Array, label_noise: float, classes: int) -> Array:
@@ -88,7 +88,7 @@ def ridge_classifier(
     key: Array, x: Array, y: Array, *, features: Mapping[str, Any], width: int, ridge: float
 ) -> Callable[[Array], Array]:
     """Ridge regression on random features, as a function from inputs to outputs."""
-    mapping = feature_map(key, features, x, count("width", width))
+    mapping = feature_map(key, features, x, width)
     coef = rfx.solve.lstsq(mapping(x), y, ridge, equilibrate=False).coef
     return lambda rows: mapping(rows) @ coef
 

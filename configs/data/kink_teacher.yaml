@@ -1,0 +1,3 @@
+kind: teacher
+dim: 6
+function: kink
