@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rfx._errors import UsageError
-from rfx.engine import analysis
+from rfx.engine import analysis, rewrite
 from rfx.engine.devices import Resources
 from rfx.engine.machine import format_bytes
 from rfx.engine.tracing import TracedCell
@@ -72,7 +72,10 @@ def chunk_function(
         return jax.vmap(lambda index: one(seed, index, *leaves))(first + jnp.arange(batch, dtype=jnp.uint32))
 
     word = jax.ShapeDtypeStruct((), jnp.uint32)
-    safe_group = analysis.safe_function(jax.make_jaxpr(group)(word, word, *data), on_cpu)
+    program = jax.make_jaxpr(group)(word, word, *data)
+    if on_cpu and rewrite.BATCHED_LAPACK_CAN_HANG:
+        program = rewrite.with_serial_lapack(program)
+    safe_group = jaxpr_as_fun(program)
 
     def chunk(request: Array, *leaves: Array) -> list[Array]:
         seed, first, count = request

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from rfx._errors import UsageError
@@ -139,7 +140,7 @@ def assemble(store: Store, *, partial: bool = False, plan: Any = None) -> Run:
         raise UsageError(f"{store.folder} holds no draws yet: run its sweep again.")
 
     def over_grid(values: np.ndarray, dims: list[str], own: Mapping[str, Any]) -> xr.DataArray:
-        coords = {REPLICATE: np.arange(count)} | {
+        coords = {REPLICATE: pd.RangeIndex(count)} | {
             dim: coordinates(labels) for dim, labels in {**grid, **own}.items()
         }
         coords = {dim: coords[dim] for dim in [*dims, *own]}

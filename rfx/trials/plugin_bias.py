@@ -61,7 +61,8 @@ def trial(
     estimators = [estimators] if isinstance(estimators, str) else estimators
     for name in estimators or [""]:
         shared.choice("Each of estimators", name, ESTIMATORS)
-    draws = jnp.exp(shared.amount("sigma", sigma) * rfx.random.normal(rng["data"], (int(batch[-1]),)))
+    whole_rows = 64 * (int(batch[-1]) // 64 + 1)
+    draws = jnp.exp(shared.amount("sigma", sigma) * rfx.random.normal(rng["data"], (whole_rows,)))
     totals = _prefix_sums(draws, batch)
     means, spare = totals / batch, np.maximum(batch - 1, 1)
     squared_se = jnp.maximum(_prefix_sums(draws**2, batch) / batch - means**2, 0) / spare * (batch > 1)
@@ -90,6 +91,6 @@ def trial(
 
 def _prefix_sums(values: Array, sizes: np.ndarray) -> Array:
     """Sums of the first `sizes` values: whole rows of 64 from a short cumulative sum, and the rest masked."""
-    rows = jnp.pad(values, (0, 64 - len(values) % 64)).reshape(-1, 64)
+    rows = values.reshape(-1, 64)
     whole = jnp.pad(jnp.cumsum(rows.sum(axis=1)), (1, 0))[sizes // 64]
     return whole + jnp.sum(jnp.where(np.arange(64) < (sizes % 64)[:, None], rows[sizes // 64], 0), axis=1)

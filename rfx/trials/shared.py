@@ -1,5 +1,6 @@
 """Pieces that several trials use."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ import rfx
 
 DEFAULT_FEATURES = {"kind": "fourier"}
 _MEDIAN_ROWS = 128
+_UNROLLED_CLASSES = 32
 
 
 def count(name: str, values: Any, least: int = 1, most: float = np.inf) -> Any:
@@ -71,7 +73,11 @@ def squared_error(prediction: Array, y: Array) -> Array:
 
 def mistakes(prediction: Array, y: Array) -> Array:
     """1 for each row whose largest output is not its label's. A tie is a mistake; NaN stays NaN."""
-    true, rival = jnp.sum(prediction * y, axis=1), jnp.max(jnp.where(y > 0, -jnp.inf, prediction), axis=1)
+    right, wrong = (prediction * y).T, jnp.where(y > 0, -jnp.inf, prediction).T
+    if len(right) <= _UNROLLED_CLASSES:  # then it is one vectorised pass over the rows
+        true, rival = functools.reduce(jnp.add, right), functools.reduce(jnp.maximum, wrong)
+    else:
+        true, rival = right.sum(axis=0), wrong.max(axis=0)
     return jnp.where(jnp.isnan(true), jnp.nan, true <= rival).astype(prediction.dtype)
 
 
