@@ -172,3 +172,15 @@ def test_a_score_sees_the_present_value_of_what_it_closes_over():
     before = width_path(x, y, test, widths=[20], score=score).test
     offset[0] = 5
     np.testing.assert_allclose(width_path(x, y, test, widths=[20], score=score).test, before + 5)
+
+
+def test_float32_far_past_the_threshold_needs_no_svd_and_keeps_four_digits():
+    random = np.random.default_rng(0)
+    z = np.maximum(rfx.data.digits().x[:220] / 16 @ random.normal(size=(64, 1600)), 0).astype(np.float32)
+    y, widths = random.normal(size=200).astype(np.float32), np.arange(400, 1601)
+    path = width_path(z[:200], y, z[200:], widths=widths)
+    assert not path.used_svd.any()
+    for place in (0, 500, -1):
+        columns = z[:, : widths[place]].astype(float)
+        expected = columns[200:] @ np.linalg.lstsq(columns[:200], y)[0]
+        assert np.linalg.norm(path.test[place] - expected) < 1e-4 * np.linalg.norm(expected)

@@ -107,5 +107,6 @@ def safe_amplification(dtype: Any) -> float:
 
 def within_tolerance(amplification: Array, condition: Array) -> Array:
     """Whether a route may stand in for an SVD: it is safe, or loses few more digits than the SVD would."""
-    safe = safe_amplification(amplification.dtype)
+    # The estimates overstate the error some fifty times, which float32 has no room for without this floor.
+    safe = max(safe_amplification(amplification.dtype), 1e4)
     return amplification <= jnp.maximum(safe, condition * jnp.where(condition > safe, 1e3, 30))

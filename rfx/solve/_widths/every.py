@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._numerics import safe_sqrt
-from rfx.solve._decompose import triangular_inverse
+from rfx.solve._decompose import largest_singular_value, triangular_inverse
 from rfx.solve._problem import default_cutoff
 from rfx.solve._widths.common import Design, Fits, Score, concatenate, take, within_tolerance
 from rfx.solve._widths.head import Head, factorise, head_width, norm_bounds
@@ -112,6 +112,9 @@ def _far(
     growth, leak = (
         jnp.cumsum(jnp.sum(jnp.where(part, tail**2, 0), axis=0))[places] for part in (used, ~used)
     )
+    # That sum bounds the whitened Gram matrix's growth, but loosely enough to fail every float32 fit.
+    largest = jnp.nan_to_num(largest_singular_value(jnp.where(used, tail, 0)), nan=jnp.inf)
+    growth = jnp.minimum(growth, 1.5 * largest**2)
     upper, lower = (bound[widths - 1] for bound in norm_bounds(jnp.linalg.norm(train, axis=0), rows))
     cutoff, inverse_norm = default_cutoff(rows, widths, y.dtype), jnp.linalg.norm(jnp.where(used, whiten, 0))
     trusted = (
