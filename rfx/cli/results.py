@@ -10,10 +10,9 @@ from typing import Any
 import rfx
 from rfx._errors import UsageError
 from rfx.cli import experiment
+from rfx.engine.store import RESULT_FILES
 from rfx.reduce._estimate import Estimate
 from rfx.report import tables
-
-RESULT_FILES = ("estimates.csv", "contracts.json", "figure.png", "figure.pdf")
 
 
 def new_folder(name: str) -> Path:

@@ -9,6 +9,7 @@ import rfx
 from rfx._errors import UsageError
 from rfx.cli import experiment, results
 from rfx.cli.yaml_files import read_yaml
+from rfx.engine.store import RESULT_FILES
 from rfx.report import export as exporting
 from rfx.report import pages
 
@@ -40,7 +41,7 @@ def _results(
     folder = folder / f"reductions-{Path(options.reductions).stem}" if options.reductions else folder
     if options.out and Path(options.out).expanduser().resolve() != folder.resolve():
         folder = Path(options.out).expanduser()
-        results.check_vacant(folder, [*results.RESULT_FILES, *more_files])
+        results.check_vacant(folder, [*RESULT_FILES, *more_files])
     results.write_results(run, estimates, config, folder)
     return run, estimates, config, folder
 

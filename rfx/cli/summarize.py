@@ -18,8 +18,9 @@ from rfx._tables.read import read_table
 from rfx._tables.table import Table
 from rfx.cli import experiment, results
 from rfx.cli.yaml_files import read_yaml
-from rfx.engine.grid import RESERVED
+from rfx.engine.store import RESULT_FILES
 from rfx.plot._zip import Zip, zip_plot
+from rfx.reduce._estimate import RESERVED
 from rfx.reduce._sample import REPLICATE, Sample
 from rfx.report import tables
 
@@ -28,7 +29,7 @@ _MOST_DRAWS = 200_000_000
 
 def summarize(options: argparse.Namespace) -> None:
     folder = Path(options.out).expanduser() if options.out else results.new_folder("summary")
-    results.check_vacant(folder, results.RESULT_FILES)
+    results.check_vacant(folder, RESULT_FILES)
     _check_all_used(options)
     table = read_table(
         options.file,

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from rfx._errors import UsageError, is_number, whole_number
-from rfx.reduce._estimate import COLUMNS
-from rfx.reduce._sample import REPLICATE
+from rfx.reduce._estimate import check_axis_name
 
 MOST_VALUES = 1_000_000
-# The columns of the tables that an axis shares a row with.
-RESERVED = frozenset([REPLICATE, *COLUMNS])
 _RANGE = re.compile(r"(-?\d+)\s*\.\.\s*(-?\d+)(?:\s*\.\.\s*(\d+))?")
 _SPACED = re.compile(r"(linspace|logspace|logrange)\((.*)\)")
 _SYNTAX = "1..100, 0..100..5, linspace(0,1,11), logspace(1e-6,1,7) or logrange(10,4000,40)"
@@ -25,8 +22,7 @@ def is_range(text: str) -> bool:
 
 def axis_values(name: str, given: Any) -> list[Any]:
     """An axis as distinct numbers, booleans or strings, in the order given."""
-    if name in RESERVED:
-        raise UsageError(f"An axis cannot be called {name!r}, which is a column of the results: rename it.")
+    check_axis_name(name)
     if isinstance(given, range):
         _check_size(name, max(0, (given.stop - given.start) // given.step))
     elif isinstance(given, Mapping | set | frozenset):

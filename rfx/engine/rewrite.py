@@ -1,7 +1,6 @@
 """Turning a traced program's large batches of LAPACK calls into loops, which cannot hang a CPU."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -41,12 +40,6 @@ def _rewritten(equation: Any) -> Any:
     return equation if unchanged else equation.replace(params=params)
 
 
-def _replaced(equation: Any, function: Callable[..., Any]) -> Any:
-    operands = (jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars)
-    (call,) = jax.make_jaxpr(jax.jit(function))(*operands).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
-
-
 def _looped_lapack(equation: Any) -> Any:
     batch = equation.invars[0].aval.shape[:-2]
     count, cost = math.prod(batch), factorisation_cost(equation)
@@ -63,4 +56,6 @@ def _looped_lapack(equation: Any) -> Any:
         )
         return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
 
-    return _replaced(equation, looped)
+    operands = (jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars)
+    (call,) = jax.make_jaxpr(jax.jit(looped))(*operands).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)

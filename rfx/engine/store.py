@@ -18,7 +18,8 @@ from rfx.engine.identity import FIELDS
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-_OURS = ("blocks", "failures", "config.yaml", "estimates.csv", "contracts.json", "figure.png", "figure.pdf")
+RESULT_FILES = ("estimates.csv", "contracts.json", "figure.png", "figure.pdf")
+_OURS = ("blocks", "failures", "config.yaml", *RESULT_FILES)
 _REQUIRED = (
     *FIELDS,
     "run_digest",

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from rfx._errors import UsageError
 from rfx.contract.contract import Contract
+from rfx.reduce._sample import REPLICATE
 
 if TYPE_CHECKING:
     from rfx.reduce._reduction import Reduction
@@ -25,6 +27,13 @@ COLUMNS = (
     "nonfinite",
     "warning",
 )
+# The columns of the tables that an axis shares a row with.
+RESERVED = frozenset([REPLICATE, *COLUMNS])
+
+
+def check_axis_name(name: str) -> None:
+    if name in RESERVED:
+        raise UsageError(f"An axis cannot be called {name!r}, which is a column of the results: rename it.")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -12,7 +12,7 @@ from rfx._errors import UsageError, real_number
 from rfx._files import plain
 from rfx.contract.claims import checked, merged
 from rfx.contract.contract import Wording, derive
-from rfx.reduce._estimate import COLUMNS, Estimate
+from rfx.reduce._estimate import Estimate, check_axis_name
 from rfx.reduce._intervals import Summary
 from rfx.reduce._sample import REPLICATE, Sample, as_sample
 from rfx.reduce._tails import heavy_tails
@@ -96,10 +96,8 @@ def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sampl
     present = sample.present if recipe.present is None else recipe.present
     arrays = xr.broadcast(*recipe.columns, *([] if present is None else [present]))
     axes = [str(dim) for dim in arrays[0].dims if dim != REPLICATE]
-    if clash := set(axes) & set(COLUMNS):
-        raise UsageError(
-            f"An axis cannot be called {clash.pop()!r}, which is a column of the results: rename it."
-        )
+    for axis in axes:
+        check_axis_name(axis)
     shape = tuple(arrays[0].sizes[axis] for axis in axes)
     views = [array.transpose(*axes, REPLICATE).values[None] for array in arrays]
     mask = None if present is None else views.pop()
