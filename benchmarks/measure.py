@@ -1,6 +1,7 @@
 """Timing rfx and its peers on equal terms."""
 
 import concurrent.futures
+import dataclasses
 import itertools
 import multiprocessing
 import os
@@ -17,10 +18,10 @@ import jax
 import numpy as np
 
 import rfx
-from rfx.engine import devices, machine
-from rfx.engine.job import Job
+from rfx.engine import driver, machine
 from rfx.engine.plan import make_plan
-from rfx.engine.store import FolderStore
+from rfx.engine.preparation import prepare
+from rfx.engine.store import FolderStore, MemoryStore
 
 FASHION = os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
 
@@ -38,29 +39,20 @@ class Engine:
         **options: Any,
     ) -> None:
         started = time.perf_counter()
-        settings = {
-            "seed": 0,
-            "grid": None,
-            "params": None,
-            "data": None,
-            "fixed": (),
-            "dtype": "float64",
-            **options,
-        }
-        plan = make_plan(trial, **settings)
+        plan = make_plan(trial, seed=0, **options)
+        request = driver.make_request(plan, replicates=replicates, block_size=block_size)
         self.replicates = replicates
-        self.job = Job(plan, replicates=replicates, out=None, claims=None, block_size=block_size)
-        self.job.prepare(devices.choose(None, memory, plan.dtype))
+        self.sweep = prepare(request, driver.make_runner(plan, replicates, memory=memory), MemoryStore())
+        driver.admit(self.sweep, driver.missing(self.sweep))
         self.compile_seconds = time.perf_counter() - started
 
     def __call__(self, *, progress: bool = False) -> float:
         """Compute, store and read back all replicates; return the seconds for each."""
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            self.job.store = FolderStore(folder)
-            self.job.open()
-            self.job.compute(progress=progress)
-            self.run = self.job.finish(progress=False)
+            sweep, work = driver.start(dataclasses.replace(self.sweep, store=FolderStore(folder)))
+            driver.compute(sweep, work, progress=progress)
+            self.run = driver.finish(sweep, progress=False)
             return (time.perf_counter() - started) / self.replicates
 
     def first(self, name: str) -> np.ndarray:

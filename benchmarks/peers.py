@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import rfx
 from rfx.engine import machine
-from rfx.engine.grid import axis_values
+from rfx.engine.axes import axis_values
 from rfx.trials import double_descent, plugin_bias, two_models
 
 N, N_TEST, LENGTHSCALE = 500, 1000, 5.0

@@ -13,6 +13,7 @@ description: null
 trial: null # module:function
 import_path: []
 grid: {}
+together: [] # axes that move together
 params: {}
 fixed: []
 replicates: 100
@@ -30,6 +31,7 @@ device: null
 memory: null
 shard: null
 dry_run: false
+recompute: false
 compile_cache: true
 
 hydra:
@@ -55,9 +57,11 @@ hydra:
       Keys:
 
         grid.NAME=     an axis: [1,2,3], 1..100, linspace(0,1,11), logspace(1e-6,1,7), logrange(10,4000,40)
+        grid.features.NAME=    grid.data.NAME=    together=[NAME,NAME]
         params.NAME=   one value for an argument of the trial
         replicates=    seed=    dtype=float64|float32    fixed=[STREAM]    reductions=[mean,median]
-        out=           the run's folder; the same command again resumes or extends it
+        out=           the run's folder; with more values or replicates, only what is missing is computed
+        recompute=true compute again the stored cells that an edit has changed
         device=cpu|gpu|tpu    memory=2GB    shard=i/N    dry_run=true
 
       --cfg job prints the whole config, and --hydra-help Hydra's own flags.

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rfx._errors import UsageError
+
 TEMPORARY_SUFFIX = ".tmp"
 
 
@@ -42,6 +44,12 @@ def _claim(temporary: Path, path: Path) -> None:
         if path.exists():
             raise FileExistsError(path) from None
         os.replace(temporary, path)
+
+
+def check_writable(folder: Path, remedy: str) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"Cannot write to {folder}: {nearest} is not a writable folder. {remedy}")
 
 
 def write_text(path: Path, text: str, *, overwrite: bool = True) -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rfx import _threefry
 from rfx._errors import UsageError
 from rfx._numerics import polynomial, require_key
 
@@ -77,21 +78,8 @@ def words(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     return threefry((data[0], data[1]), (jnp.zeros_like(index), index))
 
 
-@jax.jit
-def threefry(key: tuple[Any, Any], counter: tuple[Any, Any]) -> tuple[Array, Array]:
-    """Threefry-2x32 (Salmon et al. 2011) on pairs of 32-bit words.
-
-    JAX runs the rounds as a loop over whole arrays on a CPU. Unrolled, they stay in registers.
-    """
-    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
-    high, low = counter[0] + schedule[0], counter[1] + schedule[1]
-    for group in range(1, 6):
-        for shift in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
-            high = high + low
-            low = ((low << shift) | (low >> (32 - shift))) ^ high
-        high = high + schedule[group % 3]
-        low = low + (schedule[(group + 1) % 3] + np.uint32(group))
-    return high, low
+# JAX runs the rounds as a loop over whole arrays on a CPU. Unrolled, they stay in registers.
+threefry = jax.jit(_threefry.threefry)
 
 
 def normal_quantile(p: Array) -> Array:

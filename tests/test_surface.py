@@ -11,8 +11,8 @@ import rfx.sklearn
 from rfx.cli.main import _parser
 from rfx.cli.yaml_files import CONFIGS, built_in, read_yaml
 from rfx.contract.claims import SCHEMA
+from rfx.contract.columns import COLUMNS
 from rfx.plot._panel import Panel
-from rfx.reduce._estimate import COLUMNS
 
 PINNED = Path(__file__).with_name("surface.txt")
 

@@ -1,62 +1,60 @@
 """What a sweep would cost."""
 
-import math
 import time
 
 from rfx._errors import RunError
-from rfx.engine import analysis
-from rfx.engine.job import Job
-from rfx.engine.machine import format_bytes
+from rfx.engine import driver, grid, machine
+from rfx.engine.preparation import Prepared
 from rfx.engine.progress import clock
-from rfx.engine.store import Block, planned_blocks
+from rfx.engine.runners.runner import Program, Task, replicate_bytes
+from rfx.engine.sameness import collected
+from rfx.engine.status import planned
+
+_LONG_SECONDS = 5  # of a replicate that is not worth computing just to time it
+_TIMED_SECONDS = 0.25
 
 
-def print_plan(job: Job) -> None:
-    manifest, compiled = job.manifest, job.executor.compiled.values()
-    cells = math.prod(map(len, manifest["grid"].values()))
-    blocks = len(planned_blocks(manifest))
+def print_plan(sweep: Prepared, shard: tuple[int, int]) -> None:
+    manifest, work = sweep.manifest, driver.missing(sweep, shard)
+    footprint, blocks = driver.admit(sweep, work), planned(manifest, sweep.targets)
+    draw_bytes = sum(
+        (block.stop - block.start) * grid.size(cell.box) * replicate_bytes(cell.quantities)
+        for cell, block in blocks
+    )
+    seconds = _estimated_seconds(sweep, [task for task, _ in driver.tasks_for(sweep, work)])
     facts = {
-        "cells": f"{cells:,}",
-        "replicates": f"{manifest['replicates']:,}",
-        "compilations": f"{len(job.plan.cells()):,}",
+        "cells": f"{int(sweep.view.grid.wanted().sum()):,}",
+        "replicates": f"{sweep.request.replicates:,}",
+        "compilations": f"{footprint.compilations:,}",
         "blocks": (
-            f"{len(job.spans):,} to compute of {blocks:,}, each of up to {manifest['block_size']:,} "
-            "replicates"
+            f"{len(work):,} to compute of {len(blocks):,}, each of up to {manifest.block_size:,} replicates"
         ),
-        "device": f"{job.resources}, {manifest['dtype']}",
-        "memory": (
-            f"{format_bytes(max((one.bytes_needed for one in compiled), default=0))} of "
-            f"{format_bytes(job.resources.memory)}"
-        ),
-        "disk": f"about {format_bytes(job.draw_bytes(manifest['replicates']) + 4096 * blocks)}",
-        "estimated time": f"about {clock(_estimated_seconds(job))} on this machine, after compiling",
+        "device": f"{sweep.runner}, {manifest.dtype}",
+        "memory": footprint.memory,
+        "disk": f"about {machine.format_bytes(draw_bytes + 4096 * len(blocks))}",
+        "estimated time": f"about {clock(seconds)} on this machine, after compiling",
     }
     print(
         "Dry run: nothing was written.",
         *(f"  {name + ':':<16}{text}" for name, text in facts.items()),
+        *(f"Note: {note}" for note in sweep.notes),
         sep="\n",
     )
-    if job.executor.failures:
-        raise RunError("\n".join(["These cells fail:", *map(str, job.executor.failures.values())]))
+    if sweep.failures:
+        raise RunError("\n".join(["These cells fail:", *map(str, sweep.failures.values())]))
 
 
-def _estimated_seconds(job: Job) -> float:
-    """From timing a chunk on every thread of the costliest cell that is left."""
-    cells = {span.cell for span in job.spans} & set(job.executor.compiled)
-    if not cells:
+def _estimated_seconds(sweep: Prepared, tasks: list[Task]) -> float:
+    """From the runner's rough costs, scaled by timing the costliest cell on every core."""
+    programs = sweep.runner.describe([task.cell for task in tasks])
+    costs = [max(program.seconds, 1e-9) if isinstance(program, Program) else 0 for program in programs]
+    if not any(costs):
         return 0.0
-    cell = max(cells, key=job.costs.__getitem__)
-    compiled, cost = job.executor.compiled[cell], max(job.costs[cell], 1)
-    if cost > analysis.LONG_COST:  # too long to try, so go by the count of operations
-        seconds_per_cost = 1 / (analysis.SECOND_COST / 2 * compiled.threads)
-    else:
-        count = compiled.threads * min(
-            compiled.capacity, max(compiled.batch, int(analysis.SECOND_COST / 8 / cost))
-        )
-        for span in (Block(cell, 0, 1), Block(cell, 0, count)):  # the first call also warms up
+    cell, scale = tasks[costs.index(max(costs))].cell, 2 / machine.cores()
+    if max(costs) < _LONG_SECONDS:
+        count = machine.cores() * max(1, int(_TIMED_SECONDS / max(costs)))
+        for replicates in (range(1), range(count)):  # the first call also warms up
             started = time.perf_counter()
-            job.executor.run([span], lambda *_: None, lambda _: None)
-        seconds_per_cost = (time.perf_counter() - started) / (count * cost)
-    return seconds_per_cost * sum(
-        (span.stop - span.start) * max(job.costs.get(span.cell, 0), 1) for span in job.spans
-    )
+            collected(sweep.runner, [Task(cell, [replicates])])
+        scale = (time.perf_counter() - started) / (count * max(costs))
+    return scale * sum(cost * sum(map(len, task.replicates)) for cost, task in zip(costs, tasks, strict=True))

@@ -5,12 +5,13 @@ import inspect
 import os
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import rfx
-from rfx._errors import UsageError, check_choice, check_options, imported
+from rfx._errors import UsageError, check_choice, imported
 from rfx.cli.yaml_files import CONFIGS, GROUPS, read_yaml
+from rfx.engine.axes import axis_values
+from rfx.engine.settings import flattened
 from rfx.reduce import Reduction
 
 _MAPPINGS = ("grid", "params", "data", "features", "cluster", "claims", "figure", "until")
@@ -30,13 +31,23 @@ def checked(config: Mapping[str, Any]) -> dict[str, Any]:
     for key in _MAPPINGS:
         if not isinstance(result.get(key), Mapping | None):
             raise UsageError(f"{key} must hold keys and values, as in {key}.name=value, not {result[key]!r}.")
-        result[key] = {name: value for name, value in (result.get(key) or {}).items() if value is not None}
-    for name in set(_PATH_OPTIONS) & set(result["data"]):
-        result["data"][name] = os.path.abspath(os.path.expanduser(str(result["data"][name])))
+        entries = flattened(result[key] or {}) if key == "grid" else result.get(key) or {}
+        result[key] = {name: value for name, value in entries.items() if value is not None}
+    for name in _PATH_OPTIONS:
+        if name in result["data"]:
+            result["data"][name] = _absolute(result["data"][name])
+        if (axis := f"data.{name}") in result["grid"]:
+            result["grid"][axis] = list(
+                map(_absolute, axis_values(axis, result["grid"][axis], distinct=False))
+            )
     for name in result["figure"]:
         check_choice("key in figure:", name, ("title", "columns", "panels"))
     result["import_path"] = [os.path.abspath(folder) for folder in _listed(result["import_path"])]
     return result
+
+
+def _absolute(path: object) -> str:
+    return os.path.abspath(os.path.expanduser(str(path)))
 
 
 def extend_import_path(config: Mapping[str, Any]) -> None:
@@ -45,69 +56,7 @@ def extend_import_path(config: Mapping[str, Any]) -> None:
     ]
 
 
-def trial_inputs(config: dict[str, Any]) -> dict[str, Any]:
-    """The trial, its parameters and its data. Records where the trial was found, for workers and replays."""
-    extend_import_path(config)
-    if not config["trial"]:
-        raise UsageError("The experiment names no trial: add `trial: my_module:my_function` to its YAML.")
-    trial = imported("the trial", config["trial"])
-    source = getattr(sys.modules.get(getattr(trial, "__module__", "")), "__file__", None)
-    if source and not config["trial"].startswith("rfx.") and Path(source).is_relative_to(Path.cwd()):
-        config["import_path"] = list(dict.fromkeys([*config["import_path"], os.getcwd()]))
-    params = dict(config["params"])
-    if config["features"]:
-        if "features" not in inspect.signature(trial).parameters:
-            raise UsageError(f"The experiment {config['name']} takes no features: leave out features=.")
-        _check_features(config)
-        params["features"] = config["features"]
-    if config["data"] and not {"data", "kwargs"} & set(inspect.signature(trial).parameters):
-        raise UsageError(f"The experiment {config['name']} takes no data: leave out data=.")
-    return {"trial": trial, "params": params, "data": _data(config["data"]) if config["data"] else None}
-
-
-def _check_features(config: Mapping[str, Any]) -> None:
-    if "features" in config["params"]:
-        raise UsageError("params.features would be overridden: write features=relu or features.NAME=value.")
-    if "features" in config["grid"]:
-        raise UsageError(
-            "The features and their options cannot be axes. For a run of each value, write "
-            "--multirun features.lengthscale=1,2 or --multirun features=fourier,relu."
-        )
-    maker, options = _chosen("features", config["features"], rfx.features, ("fourier", "relu", "neural"))
-    from_trial = ("key", "dim", "width")
-    for name in options:
-        if name in from_trial:
-            raise UsageError(f"features.{name} is set by the trial: to choose widths, set grid.width.")
-        check_choice(
-            "key in features:",
-            name,
-            [key for key in inspect.signature(maker).parameters if key not in from_trial],
-        )
-
-
-def _chosen(group: str, options: Mapping[str, Any], namespace: Any, names: Any) -> tuple[Any, dict[str, Any]]:
-    options = dict(options)
-    if "kind" not in options:
-        raise UsageError(
-            f"{group}.{next(iter(options))} is set, but no {group} is chosen: add {group}={names[0]}, say."
-        )
-    kind = options.pop("kind")
-    if group == "data" and ":" in str(kind):
-        return imported("data.kind", kind), options
-    check_choice(f"kind of {group}", kind, names)
-    return getattr(namespace, kind), options
-
-
-def _data(options: Mapping[str, Any]) -> Any:
-    loader, options = _chosen(
-        "data", options, rfx.data, [name for name in rfx.data.__all__ if name.islower()]
-    )
-    check_options("key in data:", loader, options)
-    _check_required("data.", loader, options)
-    return loader(**options)
-
-
-def _check_required(prefix: str, function: Any, options: Mapping[str, Any]) -> None:
+def check_required(prefix: str, function: Any, options: Mapping[str, Any]) -> None:
     for name, parameter in inspect.signature(function).parameters.items():
         if (
             parameter.default is parameter.empty
@@ -145,7 +94,7 @@ def reductions(entries: Any, quantities: list[str]) -> list[Reduction]:
                     if name != "name"
                 ],
             )
-        _check_required(f"The {kind} reduction's ", maker, options)
+        check_required(f"The {kind} reduction's ", maker, options)
         if "function" in options:
             options["function"] = imported(f"the function of {kind}", options["function"])
         if "baseline" in options:

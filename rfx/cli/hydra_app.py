@@ -68,18 +68,30 @@ def job(composed: DictConfig) -> None:
         raise _Explained(error) from None
 
 
+def _move_settings(config: dict[str, Any], written: set[str]) -> None:
+    """Setting on the command line one value for what the experiment sweeps, or the reverse, moves it."""
+    from rfx.engine.settings import flattened
+
+    config["grid"] = flattened(config["grid"])
+    for axis in list(config["grid"]):
+        group = axis.partition(".")[0]
+        as_one_value = {f"params.{axis}"}
+        if group in ("features", "data"):
+            as_one_value |= {axis, group} if axis == f"{group}.kind" else {axis}
+        if f"grid.{axis}" in written and not as_one_value & written:
+            config["params"].pop(axis, None)
+        elif f"grid.{axis}" not in written and as_one_value & written:
+            del config["grid"][axis]
+
+
 def _resolved(composed: DictConfig, runtime: Any) -> dict[str, Any]:
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise _as_usage_error(error) from None
     written = dict(word.lstrip("+").partition("=")[::2] for word in runtime.overrides.task)
-    # Setting on the command line a parameter that the experiment sweeps, or the reverse, moves it.
-    for group, other in (("grid", "params"), ("params", "grid")):
-        if isinstance(config.get(group), dict) and isinstance(config.get(other), dict):
-            for name in config[group]:
-                if f"{group}.{name}" in written and f"{other}.{name}" not in written:
-                    config[other].pop(name, None)
+    if all(isinstance(config.get(group), dict) for group in ("grid", "params")):
+        _move_settings(config, set(written))
     if (
         runtime.mode == RunMode.MULTIRUN
         and config.get("out")

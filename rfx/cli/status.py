@@ -3,32 +3,34 @@
 import argparse
 import collections
 
-from rfx.engine.status import status
+from rfx.engine.status import gaps, planned, whole
 from rfx.engine.store import FolderStore
 
 _MOST_CELLS = 30
 
 
 def show_status(options: argparse.Namespace) -> None:
-    store = FolderStore.existing(options.run)
-    state, manifest = status(store), store.manifest
-    print(f"{store.folder}: {'complete' if state.complete else 'INCOMPLETE'}")
-    print(
-        f"  {manifest['trial']}, {manifest['replicates']:,} replicates, seed {manifest['seed']}, "
-        f"{manifest['dtype']}"
-    )
-    print(
-        f"  blocks: {len(state.done):,} done, {len(state.missing):,} missing, {len(state.damaged):,} damaged"
-    )
-    print(f"  cells failed: {len(state.failures)}")
-    lacking = collections.Counter(block.cell for block in state.missing)
-    for cell, count in lacking.most_common(_MOST_CELLS) if len(state.cell_names) > 1 else []:
-        print(f"  missing at {state.cell_names[cell]}: {count:,} blocks")
+    store = FolderStore(options.run)
+    manifest = store.existing()
+    blocks = planned(manifest, whole(manifest))
+    found = gaps(store, manifest, blocks)
+    damaged, missing = [gap for gap in found if gap.damaged], [gap for gap in found if not gap.damaged]
+    unfinished = {gap.cell.key for gap in missing}
+    failures = [failure for key, failure in store.failures().items() if key in unfinished]
+    print(f"{store.folder}: {'INCOMPLETE' if found else 'complete'}")
+    print(f"  {manifest.trial}, {manifest.counts()} replicates, seed {manifest.seed}, {manifest.dtype}")
+    print(f"  blocks: {len(blocks) - len(found):,} done, {len(missing):,} missing, {len(damaged):,} damaged")
+    print(f"  cells failed: {len(failures)}")
+    lacking = collections.Counter(gap.cell.name for gap in missing)
+    for name, count in lacking.most_common(_MOST_CELLS) if len(manifest.cells) > 1 else []:
+        print(f"  missing at {name}: {count:,} blocks")
     if len(lacking) > _MOST_CELLS:
         print(f"  and in {len(lacking) - _MOST_CELLS:,} more cells")
-    for block in state.damaged:
-        print(f"  damaged: blocks/{block.name}")
-    for failure in state.failures:
+    for gap in damaged:
+        print(f"  damaged: blocks/{gap.block.name}")
+    for failure in failures:
         print(f"  failed at {failure.where}: {failure.error}")
-    if not state.complete:
+    for doubt in manifest.doubts:
+        print(f"  doubt: {doubt}")
+    if found:
         print("Run the same sweep again to finish it.")

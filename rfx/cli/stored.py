@@ -7,13 +7,16 @@ from typing import Any
 
 import rfx
 from rfx._errors import UsageError
+from rfx._files import check_writable
 from rfx.cli import experiment, results
+from rfx.cli.inputs import trial_inputs
 from rfx.cli.yaml_files import read_yaml
 from rfx.engine.store import RESULT_FILES
 from rfx.report import export as exporting
 from rfx.report import pages
 
 _REPLAY_ROWS = 30
+_ELSEWHERE = "Give --out to write somewhere else."
 
 
 def _config(folder: Path, replacement: str | None = None) -> dict[str, Any]:
@@ -42,6 +45,7 @@ def _results(
     if options.out and Path(options.out).expanduser().resolve() != folder.resolve():
         folder = Path(options.out).expanduser()
         results.check_vacant(folder, [*RESULT_FILES, *more_files])
+    check_writable(folder, _ELSEWHERE)
     results.write_results(run, estimates, config, folder)
     return run, estimates, config, folder
 
@@ -55,9 +59,10 @@ def report(options: argparse.Namespace) -> None:
     run, estimates, config, folder = _results(options, "report.html", "report.md")
     stored = Path(options.run) / "config.yaml"
     manifest = run.manifest
-    settings = ", ".join(
-        f"{key}={manifest[key]!r}" for key in ("grid", "params", "replicates", "seed", "fixed", "dtype")
-    )
+    given = {key: manifest[key] for key in ("grid", "params", "replicates", "seed", "fixed", "dtype")}
+    for tie in manifest["together"]:
+        given |= {"grid": given["grid"] | tie, "together": [*given.get("together", []), list(tie)]}
+    settings = ", ".join(f"{key}={value!r}" for key, value in given.items())
     command = f"python -m rfx sweep {shlex.quote(str(stored))}"
     if not stored.expanduser().exists():
         command = (
@@ -81,10 +86,15 @@ def replay(options: argparse.Namespace) -> int:
             "A script made this run, and holds its trial or data: call rfx.replay(run, K, trial=..., "
             "data=...) there."
         )
-    table = rfx.replay(run, options.replicate, **(experiment.trial_inputs(config) if config["trial"] else {}))
+    if config["trial"]:
+        table = rfx.replay(run, options.replicate, **trial_inputs(config))
+    else:
+        table = rfx.replay(run, options.replicate)
     differing = table[~table.agrees]
     shown = table if differing.empty else differing
     print(shown.to_string(index=False, max_rows=_REPLAY_ROWS, float_format="{:.12g}".format))
+    for error in run.errors[run.errors.replicate == options.replicate].iloc[:, -1]:
+        print(f"As stored, it raised {error}")
     if differing.empty:
         print(f"Replicate {options.replicate}: all {len(table):,} values agree to rounding.")
         return 0
@@ -106,6 +116,7 @@ def export(options: argparse.Namespace) -> None:
             f"The ending of {out} does not say {options.format or 'which format'}: use one of "
             f"{', '.join(by_ending)} to match --format."
         )
+    check_writable(out.parent, _ELSEWHERE)
     print(
         *exporting.export(run, results.estimates_of(run, _config(home, options.reductions)), out, form),
         sep="\n",

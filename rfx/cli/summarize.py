@@ -18,9 +18,9 @@ from rfx._tables.read import read_table
 from rfx._tables.table import Table
 from rfx.cli import experiment, results
 from rfx.cli.yaml_files import read_yaml
+from rfx.contract.columns import RESERVED
 from rfx.engine.store import RESULT_FILES
 from rfx.plot._zip import Zip, zip_plot
-from rfx.reduce._estimate import RESERVED
 from rfx.reduce._sample import REPLICATE, Sample
 from rfx.report import tables
 
@@ -218,7 +218,7 @@ def _zip_plot(sample: Sample, coverage: "rfx.Estimate") -> Any:
     groups = []
     for row in coverage.to_frame().to_dict("records"):
         cell = {axis: row[axis] for axis in coverage.value.dims}
-        present = sample.where_present().sel(cell).values
+        present = sample.where_present(coverage.quantity).sel(cell).values
         title = ", ".join(f"{axis} = {label}" for axis, label in cell.items())
         groups.append(
             Zip(

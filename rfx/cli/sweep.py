@@ -10,80 +10,118 @@ from rfx._files import plain, write_text
 from rfx.cli import experiment, results
 from rfx.cli.compile_cache import compile_cache
 from rfx.cli.dry_run import print_plan
+from rfx.cli.inputs import trial_inputs
 from rfx.cli.yaml_files import dump_yaml, read_yaml
-from rfx.engine import devices, slurm
-from rfx.engine.job import Job
+from rfx.engine import driver, identity, slurm
+from rfx.engine.grid import Grid
+from rfx.engine.growth import stored_values
+from rfx.engine.manifest import Manifest
 from rfx.engine.plan import make_plan
-from rfx.engine.run import Run, load, placeholder
-from rfx.engine.status import status
-from rfx.engine.store import FolderStore, absent_blocks, planned_blocks
+from rfx.engine.preparation import Prepared, prepare
+from rfx.engine.run import Run, View, assemble, placeholder
+from rfx.engine.status import gaps, planned, whole
+from rfx.engine.store import FolderStore
 from rfx.plot._figure import resolve
 
+Config = dict[str, Any]
 
-def run_sweep(given: dict[str, Any]) -> None:
+
+def run_sweep(given: Config) -> None:
     config = experiment.checked(given)
-    shard, cluster = _shard(config), _cluster(config["cluster"])
+    shard, cluster, dry = _shard(config), _cluster(config["cluster"]), flag("dry_run", config["dry_run"])
     folder = (
         Path(str(config["out"])).expanduser() if config["out"] else results.new_folder(str(config["name"]))
     )
-    if cluster and not flag("dry_run", config["dry_run"]):
+    if cluster and not dry:
         slurm.check_available(folder)
     if (shard or cluster) and config["until"]:
         raise UsageError(
             "until decides the count as it goes, so it cannot be sharded: set replicates instead."
         )
-    inputs = experiment.trial_inputs(config)
-    plan = make_plan(**inputs, **{key: config[key] for key in ("seed", "grid", "fixed", "dtype")})
-    resources = (
-        None
-        if cluster and not config["dry_run"]
-        else devices.choose(config["device"], config["memory"], plan.dtype)
+    store = FolderStore(folder)
+    store.check_free()
+    if not dry:
+        store.check_writable()
+    with compile_cache(flag("compile_cache", config["compile_cache"])):
+        sweep = _prepared(config, store, on_login_node=bool(cluster))
+        if dry:
+            return print_plan(sweep, shard or (0, 1))
+        if cluster:
+            return _on_slurm(driver.commit(sweep), config, store, cluster)
+        sweep, work = driver.start(sweep, shard or (0, 1))
+        _write_config(store, sweep, config)
+        print(
+            f"{config['name']}: {sweep.request.replicates:,} replicates in {sweep.plan.dtype} on "
+            f"{sweep.runner}; {len(work)} of {len(planned(sweep.manifest, sweep.targets))} blocks to "
+            f"compute; out={folder}",
+            file=sys.stderr,
+        )
+        driver.compute(sweep, work, progress=True)
+        if shard and (left := _blocks_left(sweep)):
+            return print(
+                f"Shard {config['shard']} is done. {left} blocks of other shards are still missing in "
+                f"{folder}."
+            )
+        run = driver.finish(sweep, progress=True)
+    _present(run, sweep, config, store)
+
+
+def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Prepared:
+    plan = make_plan(
+        **trial_inputs(config),
+        **{key: config[key] for key in ("seed", "grid", "together", "fixed", "dtype")},
+        stored=stored_values(store.manifest()),
     )
-    job = Job(
+    request = driver.make_request(
         plan,
-        out=folder,
         until=experiment.precision(config["until"]),
-        **{key: config[key] for key in ("replicates", "claims", "block_size")},
+        **{key: config[key] for key in ("replicates", "claims", "block_size", "recompute")},
+    )
+    # A login node may lack the device that the tasks will have.
+    device = None if on_login_node else config["device"]
+    sweep = prepare(
+        request, driver.make_runner(plan, request.most_replicates, device, config["memory"]), store
     )
     # A mistake in a reduction or a panel should show now, and not after the work.
-    resolve(results.estimates_of(placeholder(job.manifest), config), config["figure"].get("panels"))
-    for note in getattr(inputs["data"], "notes", ()):
-        print(f"Note: {note}", file=sys.stderr)
-
-    if resources:
-        with compile_cache(flag("compile_cache", config["compile_cache"])):
-            job.prepare(resources, shard)
-    if flag("dry_run", config["dry_run"]):
-        return print_plan(job)
-    job.open()
-    write_text(folder / "config.yaml", dump_yaml(_stored(config, job)))
-    if cluster:
-        if not status(FolderStore(folder)).complete:
-            _submit(cluster, folder)
-            if not cluster.wait:
-                return
-        return _present(load(folder), config, folder)
-    done = f"; {len(job.spans)} of {len(planned_blocks(job.manifest))} blocks to compute"
-    print(
-        f"{config['name']}: {job.manifest['replicates']:,} replicates in {plan.dtype} on {resources}{done}; "
-        f"out={folder}",
-        file=sys.stderr,
-    )
-    job.compute(progress=True)
-    if shard and (left := len(absent_blocks(job.store))):
-        return print(
-            f"Shard {config['shard']} is done. {left} blocks of other shards are still missing in {folder}."
-        )
-    _present(job.finish(progress=True), config, folder)
+    trial_run = placeholder(sweep.manifest, sweep.view)
+    resolve(results.estimates_of(trial_run, config), config["figure"].get("panels"))
+    return sweep
 
 
-def _present(run: Run, config: dict[str, Any], folder: Path) -> None:
-    estimates = results.estimates_of(run, config)
-    results.write_results(run, estimates, config, folder)
-    results.print_results(estimates, folder)
+def _blocks_left(sweep: Prepared) -> int:
+    return len(gaps(sweep.store, sweep.manifest, planned(sweep.manifest, sweep.targets), verify=False))
 
 
-def _shard(config: dict[str, Any]) -> tuple[int, int] | None:
+def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> None:
+    """Print the part that was asked for. The folder's own results are always those of all that it holds."""
+    estimates, described, is_whole = results.estimates_of(run, config), None, False
+    while (manifest := store.existing()) != described:  # another command may let the run grow meanwhile
+        described, is_whole = manifest, _is_whole(run, manifest)
+        _write_config(store, sweep, config)
+        if is_whole:
+            results.write_results(run, estimates, config, store.folder)
+        elif not gaps(store, manifest, planned(manifest, whole(manifest))):
+            everything = assemble(store, manifest, View(manifest.grid))
+            results.write_results(everything, results.estimates_of(everything, config), config, store.folder)
+        else:
+            print(
+                f"Note: Other parts of this run are unfinished: see rfx status {store.folder}",
+                file=sys.stderr,
+            )
+    if is_whole:
+        return results.print_results(estimates, store.folder)
+    results.write_results(run, estimates, config, store.folder / "part")
+    results.print_results(estimates, store.folder / "part")
+    print(f"That is part of the run. {store.folder} keeps and describes the whole.")
+
+
+def _is_whole(run: Run, manifest: Manifest) -> bool:
+    same_cells = [cell.key for cell in manifest.cells] == [cell.key for cell in run._stored.cells]
+    same_counts = {cell.replicates for cell in manifest.cells} <= {0, run.manifest["replicates"]}
+    return same_cells and same_counts and run._view.grid == manifest.grid and not run._view.hidden
+
+
+def _shard(config: Config) -> tuple[int, int] | None:
     if config["shard"] is None:
         return None
     match = re.fullmatch(r"(\d+)/(\d+)", str(config["shard"]))
@@ -96,7 +134,7 @@ def _shard(config: dict[str, Any]) -> tuple[int, int] | None:
     return int(match[1]), int(match[2])
 
 
-def _cluster(options: dict[str, Any]) -> slurm.Slurm | None:
+def _cluster(options: Config) -> slurm.Slurm | None:
     options = dict(options)
     kind = options.pop("kind", "local")
     check_choice("kind of cluster", kind, ("local", "slurm"))
@@ -112,36 +150,58 @@ def _cluster(options: dict[str, Any]) -> slurm.Slurm | None:
     return cluster
 
 
-def _stored(config: dict[str, Any], job: Job) -> dict[str, Any]:
-    """The config that reproduces the run: automatic values filled in, and nothing on where it was run."""
-    grid = {
-        axis: values if config["grid"].get(axis, "auto") == "auto" else config["grid"][axis]
-        for axis, values in job.plan.grid.items()
-    }
-    params = {
-        name: value for name, value in job.plan.params.items() if name != "features" or not config["features"]
-    }
-    where = {"out": None, "shard": None, "cluster": {"kind": "local"}}
-    return plain(config | where | {"block_size": job.manifest["block_size"]}) | {
-        "grid": grid,
-        "params": params,
-    }
-
-
-def work(folder: str, shard: str) -> None:
-    """What a Slurm task runs."""
-    run_sweep(read_yaml(Path(folder) / "config.yaml") | {"out": folder, "shard": shard})
-
-
-def _submit(cluster: slurm.Slurm, folder: Path) -> None:
-    job_id = slurm.submit(cluster, folder, work)
-    print(f"Submitted Slurm job {job_id} with {cluster.tasks} tasks. See: rfx status {folder}", flush=True)
-    if not cluster.wait:
-        return
-    slurm.follow(job_id, FolderStore(folder))
-    if not (state := status(FolderStore(folder))).complete:
-        problem = (
-            f"Slurm job {job_id} has ended with {len(state.missing) + len(state.damaged)} blocks missing."
+def _write_config(store: FolderStore, sweep: Prepared, config: Config) -> None:
+    """Write the config that reproduces the whole run."""
+    with store.locked():
+        manifest = store.existing()
+        changes: Config = {"replicates": manifest.replicates, "recompute": False}
+        if config["until"] and manifest.stopping:
+            changes["replicates"] = manifest.stopping["stages"][0]
+        if config["features"] and isinstance(features := manifest.params.get("features"), dict):
+            changes["features"] = config["features"] | features
+        write_text(
+            store.folder / "config.yaml", dump_yaml(_filled_in(config, sweep, manifest.grid) | changes)
         )
-        remedy = f"The logs are in {folder / 'slurm'}. Run the same command again to finish."
-        raise RunError("\n".join([f"{problem} {remedy}", *map(str, state.failures)]))
+
+
+def _filled_in(config: Config, sweep: Prepared, grid: Grid) -> Config:
+    """The config on this grid, with its automatic values, and with nothing on where it was run."""
+    axes: Config = {axis: list(values) for axis, values in grid.listed().items()}
+    for axis, written in config["grid"].items():
+        if written != "auto" and axes[axis] == list(sweep.request.plan.grid.listed()[axis]):
+            axes[axis] = written  # a range stays a range
+    params = {name: value for name, value in sweep.plan.params.items() if name not in axes}
+    if config["features"] or "features" not in config["params"]:
+        params.pop("features", None)
+    where = {"out": None, "shard": None, "cluster": {"kind": "local"}}
+    together = {"together": [list(tie) for tie in grid.ties], "block_size": sweep.manifest.block_size}
+    return plain(config | where | together) | {"grid": axes, "params": params}
+
+
+def _on_slurm(sweep: Prepared, config: Config, store: FolderStore, cluster: slurm.Slurm) -> None:
+    _write_config(store, sweep, config)
+    if driver.missing(sweep):
+        # The tasks get a file of their own, as the run may grow again while they wait.
+        text = dump_yaml(_filled_in(config, sweep, sweep.request.plan.grid))
+        request = f"slurm/request-{identity.digest(text)[:12]}.yaml"
+        (store.folder / "slurm").mkdir(exist_ok=True)
+        write_text(store.folder / request, text)
+        job_id = slurm.submit(cluster, store.folder, request, work)
+        print(
+            f"Submitted Slurm job {job_id} with {cluster.tasks} tasks. See: rfx status {store.folder}",
+            flush=True,
+        )
+        if not cluster.wait:
+            return
+        slurm.follow(job_id, lambda: _blocks_left(sweep))
+        if left := driver.missing(sweep):
+            problem = f"Slurm job {job_id} has ended with {len(left)} blocks missing."
+            remedy = f"The logs are in {store.folder / 'slurm'}. Run the same command again to finish."
+            failures = [str(failure) for key, failure in store.failures().items() if key in sweep.targets]
+            raise RunError("\n".join([f"{problem} {remedy}", *failures]))
+    _present(driver.finish(sweep, progress=False), sweep, config, store)
+
+
+def work(folder: str, request: str, shard: str) -> None:
+    """What a Slurm task runs."""
+    run_sweep(read_yaml(Path(folder) / request) | {"out": folder, "shard": shard})

@@ -65,6 +65,7 @@ def _store(group: str, name: str, path: Path) -> None:
     if group == "experiment":
         content.setdefault("name", path.stem)
         if isinstance(content.get("defaults"), list):
+            _displace_inherited(content)
             # The root config is there already, and its groups are overridden.
             content["defaults"] = [
                 _as_override(entry) for entry in content["defaults"] if entry not in ("config", "/config")
@@ -81,6 +82,16 @@ def _store(group: str, name: str, path: Path) -> None:
         raise UsageError(
             f"{path}: {str(error).splitlines()[0]}. To write ${{ as text, write \\${{."
         ) from None
+
+
+def _displace_inherited(content: dict[str, object]) -> None:
+    """What a file sweeps is no longer a parameter of the experiment that it builds on, and the reverse."""
+    grid, params = (content.get(group) or {} for group in ("grid", "params"))
+    if isinstance(grid, dict) and isinstance(params, dict):
+        swept = [axis for axis, values in grid.items() if values is not None and not isinstance(values, dict)]
+        content["params"] = dict.fromkeys(swept) | params
+        single = [name for name, value in params.items() if value is not None and name not in grid]
+        content["grid"] = grid | dict.fromkeys(single)
 
 
 def _as_override(entry: object) -> object:

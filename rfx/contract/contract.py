@@ -75,6 +75,7 @@ class Randomness:
     varied: tuple[str, ...]
     fixed: tuple[str, ...]
     stopping: Mapping[str, Any] | None = None
+    doubts: tuple[str, ...] = ()  # what could not be proved about the draws, in sentences
 
 
 class Wording(NamedTuple):
@@ -126,6 +127,7 @@ def derive(
                 own.validity,
                 stopping
                 and "The count depends on the draws, which lowers coverage a little when it is small",
+                *(randomness.doubts if randomness else ()),
             ],
             [claims.get("validity")],
             False,

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from rfx._errors import UsageError
-from rfx._numerics import pytree, static
-from rfx.engine.grid import axis_values
+from rfx._errors import UsageError, check_choice
+from rfx.engine.axes import axis_values
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +21,7 @@ class Declaration:
     traced: tuple[str, ...] = ()
     theory: Callable[..., Mapping[str, Any]] | None = None
     auto: Callable[..., Mapping[str, Any]] | None = None
+    backend: str = "jax"
 
 
 def trial(
@@ -29,6 +30,7 @@ def trial(
     traced: str | Sequence[str] = (),
     theory: Callable[..., Mapping[str, Any]] | None = None,
     auto: Callable[..., Mapping[str, Any]] | None = None,
+    backend: str = "jax",
 ) -> Callable[[Function], Function]:
     """Declare how a trial takes its axes. A plain function needs no decorator: all its axes are static.
 
@@ -40,17 +42,22 @@ def trial(
             apply. They become `run.theory`. It is passed those of the trial's arguments that it names.
         auto: gives values for the parameters and axes that are set to "auto". It is called likewise, with
             each axis as a list.
+        backend: "jax", or "python" for a trial that calls SciPy, statsmodels or scikit-learn. Nothing is
+            traced then, `rng["data"]` is a `numpy.random.Generator`, and replicates run in worker processes.
     """
+    check_choice("backend", backend, ("jax", "python"))
     path, traced = ((names,) if isinstance(names, str) else tuple(names) for names in (path, traced))
     if both := set(path) & set(traced):
         raise UsageError(f"{sorted(both)} cannot be both path and traced axes: choose one.")
+    if traced and backend == "python":
+        raise UsageError("A Python trial traces nothing: leave out traced=, as its axes cost no compilation.")
 
     def declare(function: Function) -> Function:
         @functools.wraps(function)
         def declared(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
-        declared._rfx_declaration = Declaration(tuple(path), tuple(traced), theory, auto)  # type: ignore[attr-defined]
+        declared._rfx_declaration = Declaration(tuple(path), tuple(traced), theory, auto, backend)  # type: ignore[attr-defined]
         return declared  # type: ignore[return-value]
 
     return declare
@@ -72,10 +79,17 @@ def _names(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(inspect.signature(function).parameters)
 
 
-@pytree
+@dataclasses.dataclass(frozen=True, eq=False)
 class Labelled:
     values: Any
-    dims: tuple[tuple[str, tuple[Any, ...]], ...] = static()
+    dims: tuple[tuple[str, tuple[Any, ...]], ...]
+
+
+@functools.cache
+def _let_jax_return_labelled() -> None:
+    import jax
+
+    jax.tree_util.register_dataclass(Labelled, data_fields=["values"], meta_fields=["dims"])
 
 
 def labelled(values: Any, /, **dims: Any) -> Labelled:
@@ -89,4 +103,6 @@ def labelled(values: Any, /, **dims: Any) -> Labelled:
         raise UsageError(
             f"An array of shape {np.shape(values)} does not end in {dict(zip(dims, expected, strict=True))}."
         )
+    if "jax" in sys.modules:  # the workers of a Python trial do not wait for it to load
+        _let_jax_return_labelled()
     return Labelled(values, named)

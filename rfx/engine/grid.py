@@ -1,121 +1,170 @@
-"""The values of an axis, from a list or from the range syntax."""
+"""The cells that a sweep covers: a grid, and the boxes that it is cut into."""
 
+import dataclasses
+import itertools
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from rfx._errors import UsageError, is_number, whole_number
-from rfx.reduce._estimate import check_axis_name
+from rfx._errors import UsageError, check_choice, is_number
+from rfx.engine.axes import MOST_VALUES, axis_values
 
-MOST_VALUES = 1_000_000
-_RANGE = re.compile(r"(-?\d+)\s*\.\.\s*(-?\d+)(?:\s*\.\.\s*(\d+))?")
-_SPACED = re.compile(r"(linspace|logspace|logrange)\((.*)\)")
-_SYNTAX = "1..100, 0..100..5, linspace(0,1,11), logspace(1e-6,1,7) or logrange(10,4000,40)"
-
-
-def is_range(text: str) -> bool:
-    return bool(_RANGE.fullmatch(text.strip()) or _SPACED.fullmatch(text.strip()))
+Value = bool | int | float | str
+# Every combination of some values on each axis. Draws over a box are in this order, last axis fastest.
+# A box spans any axis that it lacks: ReLU features are the same at every lengthscale.
+Box = dict[str, tuple[Value, ...]]
 
 
-def axis_values(name: str, given: Any) -> list[Any]:
-    """An axis as distinct numbers, booleans or strings, in the order given."""
-    check_axis_name(name)
-    if isinstance(given, range):
-        _check_size(name, max(0, (given.stop - given.start) // given.step))
-    elif isinstance(given, Mapping | set | frozenset):
-        raise UsageError(f"The axis {name} must be a list, not a {type(given).__name__}.")
-    elif hasattr(given, "__array__"):
-        try:
-            given = np.asarray(given).tolist()
-        except TypeError:
-            raise UsageError(
-                f"The values of {name} must be known in advance: make them with NumPy."
-            ) from None
-    values: list[Any] = []
-    for item in given if isinstance(given, list | tuple | range) else [given]:
-        item = np.asarray(item).item() if getattr(item, "shape", None) == () else item
-        values += (
-            _expanded(name, item.strip()) if isinstance(item, str) and _looks_like_range(item) else [item]
-        )
-        _check_size(name, len(values))
-    if not values:
-        raise UsageError(f"The axis {name} is empty: give it at least one value.")
-    values, seen = _with_infinities(values), set()
-    for value in values:
-        if not isinstance(value, bool | int | float | str) or value != value:
-            raise UsageError(
-                f"The axis {name} holds {value!r}. Axes hold numbers or names: look others up in the trial."
-            )
-        if value in seen:
-            raise UsageError(f"The axis {name} holds {value!r} twice: remove one.")
-        seen.add(value)
-    return values
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    axes: Box
+    ties: tuple[Box, ...] = ()  # each holds axes that move together, with their values side by side
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    def listed(self) -> Box:
+        """The axes as they are written: those that move together side by side, with any repeats."""
+        return self.axes | {axis: values for tie in self.ties for axis, values in tie.items()}
+
+    def boxes(self) -> list[Box]:
+        """Boxes that cover just the wanted points."""
+        steps = [
+            [{axis: (value,) for axis, value in zip(tie, row, strict=True)} for row in _rows(tie)]
+            for tie in self.ties
+        ]
+        return [
+            self.axes | {axis: values for step in chosen for axis, values in step.items()}
+            for chosen in itertools.product(*steps)
+        ]
+
+    def wanted(self) -> np.ndarray:
+        """For each point of the full product, whether the ties allow it."""
+        mask = np.zeros(math.prod(self.shape), bool)
+        for box in self.boxes():
+            mask[places(box, self.axes)[1]] = True
+        return mask
+
+    def joined(self, asked: "Grid") -> "Grid":
+        """This grid and a later one, which has at least the same axes."""
+        axes = {axis: union(self.axes.get(axis, ()), values) for axis, values in asked.axes.items()}
+        ties = []
+        for earlier, later in itertools.product(self.ties, asked.ties):
+            if set(earlier) == set(later):
+                rows = dict.fromkeys([*_rows({axis: earlier[axis] for axis in later}), *_rows(later)])
+                ties.append(dict(zip(later, zip(*rows, strict=True), strict=True)))
+        return Grid(axes, tuple(ties))
 
 
-def _with_infinities(values: list[Any]) -> list[Any]:
-    """JSON holds an infinity as text. Among numbers, that text is the number."""
-    if all(value in ("inf", "-inf") for value in values if isinstance(value, str)):
-        return [float(value) if isinstance(value, str) else value for value in values]
-    return values
+def _rows(tie: Box) -> list[tuple[Value, ...]]:
+    return list(zip(*tie.values(), strict=True))
 
 
-def coordinates(values: Any) -> np.ndarray:
-    values = _with_infinities(values)
-    mixed = len({isinstance(value, str) for value in values}) > 1
-    return np.array(values, dtype=object if mixed else None)
-
-
-def _looks_like_range(text: str) -> bool:
-    return bool(
-        re.fullmatch(r"\s*([-+\d.eE\s]*\d\s*\.\.[-+\d.eE\s]*|(linspace|logspace|logrange)\(.*)", text)
+def make_grid(given: Mapping[str, object], together: object) -> Grid:
+    ties = []
+    for group in tied_axes(together):
+        for axis in group:
+            check_choice("axis in together:", axis, given)
+        tie = {axis: tuple(axis_values(axis, given[axis], distinct=False)) for axis in group}
+        if len(set(map(len, tie.values()))) > 1:
+            counts = ", ".join(f"{axis} has {len(values)}" for axis, values in tie.items())
+            raise UsageError(f"Axes that move together need as many values each, but {counts}.")
+        if len(set(_rows(tie))) < len(_rows(tie)):
+            raise UsageError(f"The axes {list(tie)} move together, and repeat a combination: remove one.")
+        ties.append(tie)
+    tied = {axis: tuple(dict.fromkeys(values)) for tie in ties for axis, values in tie.items()}
+    grid = Grid(
+        {axis: tied.get(axis) or tuple(axis_values(axis, given[axis])) for axis in given}, tuple(ties)
     )
+    check_size(grid)
+    return grid
 
 
-def _check_size(name: str, size: int) -> None:
-    if size > MOST_VALUES:
-        raise UsageError(f"The axis {name} has {size:,} values, and the limit is {MOST_VALUES:,}.")
+def tied_axes(together: object) -> list[list[str]]:
+    """The groups that `together` names: it is one list of axes, or a list of such lists."""
+    if not together:
+        return []
+    groups: list[Any] = [together]
+    if isinstance(together, list | tuple) and not isinstance(together[0], str):
+        groups = list(together)
+    if not all(isinstance(group, list | tuple) and len(group) > 1 for group in groups):
+        raise UsageError(f"together takes two or more axes, as in together=[n,width], not {together!r}.")
+    names = [str(axis) for group in groups for axis in group]
+    if len(set(names)) < len(names):
+        raise UsageError(f"together names an axis twice in {together!r}: put it in one group.")
+    return [list(map(str, group)) for group in groups]
 
 
-def _expanded(name: str, text: str) -> list[Any]:
-    malformed = UsageError(f"The axis {name} has the range {text!r}. Ranges ascend, and look like {_SYNTAX}.")
-    if match := _RANGE.fullmatch(text):
-        first, last, step = (int(part) for part in match.groups("1"))
-        if last < first or not step:
-            raise malformed
-        _check_size(name, (last - first) // step + 1)
-        return list(range(first, last + 1, step))
-    if not (match := _SPACED.fullmatch(text)):
-        raise malformed
-    try:
-        low, high, count = (float(part) for part in match[2].split(","))
-    except ValueError:
-        raise malformed from None
-    size = whole_number(f"The count in {text}", count, 2, MOST_VALUES)
-    if not (is_number(low) and is_number(high) and low < high) or (match[1] != "linspace" and low <= 0):
-        raise malformed
-    if match[1] == "logrange":
-        return _log_integers(text, math.ceil(low), math.floor(high), size)
-    spaced = (np.linspace if match[1] == "linspace" else np.geomspace)(low, high, size)
-    rounded = [float(f"{value:.13g}") for value in spaced]  # 0.3, not 0.30000000000000004
-    return (
-        [int(value) for value in rounded]
-        if all(value.is_integer() and abs(value) < 1e15 for value in rounded)
-        else rounded
-    )
+def check_size(grid: Grid) -> None:
+    if (cells := math.prod(grid.shape)) > MOST_VALUES:
+        raise UsageError(f"The grid has {cells:,} cells, and the limit is {MOST_VALUES:,}: split the sweep.")
 
 
-def _log_integers(text: str, low: int, high: int, count: int) -> list[int]:
-    """Exactly `count` distinct integers, consecutive where a logarithmic step would be under 1."""
-    if count > high - low + 1:
-        raise UsageError(
-            f"{text} asks for {count} whole numbers, and its range holds {max(0, high - low + 1)}."
-        )
-    values = [low]
-    for left in range(count - 1, 0, -1):
-        values.append(
-            min(high - left + 1, max(values[-1] + 1, round(values[-1] * (high / values[-1]) ** (1 / left))))
-        )
+def union(earlier: Sequence[Value], later: Sequence[Value]) -> tuple[Value, ...]:
+    """All the values: in the later order if that has them all, and ascending if both lists are."""
+    if set(earlier) <= set(later):
+        return tuple(later)
+    values = tuple(dict.fromkeys([*earlier, *later]))
+    if all(map(is_number, values)) and all(list(part) == sorted(part) for part in (earlier, later)):
+        return tuple(sorted(values))
     return values
+
+
+def size(box: Box) -> int:
+    return math.prod(map(len, box.values()))
+
+
+def points(box: Box) -> list[dict[str, Value]]:
+    return [dict(zip(box, values, strict=True)) for values in itertools.product(*box.values())]
+
+
+def contains(outer: Box, inner: Box, axes: Iterable[str] | None = None) -> bool:
+    shared = outer.keys() & inner.keys() & set(outer if axes is None else axes)
+    return all(set(inner[axis]) <= set(outer[axis]) for axis in shared)
+
+
+def longer_axes(box: Box, than: Box) -> list[str]:
+    return [axis for axis in box if not contains(than, box, [axis])]
+
+
+def overlap(first: Box, second: Box) -> bool:
+    return all(not set(first[axis]).isdisjoint(second[axis]) for axis in first.keys() & second.keys())
+
+
+def without(box: Box, removed: Box) -> list[Box]:
+    """Disjoint boxes that cover what is left of `box`."""
+    if not overlap(box, removed):
+        return [box]
+    left, inside = [], dict(box)
+    for axis in [axis for axis in box if axis in removed]:
+        taken = set(removed[axis])
+        if outside := tuple(value for value in box[axis] if value not in taken):
+            left.append(inside | {axis: outside})
+        inside[axis] = tuple(value for value in box[axis] if value in taken)
+    return left
+
+
+def places(source: Box, target: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The flat indices, in each box, of the points that they share. `target` has all the other's axes."""
+    strides, stride = {}, 1
+    for axis in reversed(source):
+        strides[axis], stride = stride, stride * len(source[axis])
+    in_source, in_target = np.zeros(1, int), np.zeros(1, int)
+    for axis, values in target.items():
+        if axis in source:
+            offsets = {value: place * strides[axis] for place, value in enumerate(source[axis])}
+        else:
+            offsets = dict.fromkeys(values, 0)
+        shared = [place for place, value in enumerate(values) if value in offsets]
+        in_source = np.add.outer(in_source, np.array([offsets[values[i]] for i in shared], int)).ravel()
+        in_target = np.add.outer(in_target * len(values), np.array(shared, int)).ravel()
+    return in_source, in_target
+
+
+def box_name(box: Mapping[str, Sequence[Value]]) -> str:
+    """The settings that single a cell out. An axis that it computes all at once does not."""
+    named = [f"{axis}={values[0]}" for axis, values in box.items() if len(values) == 1]
+    return " ".join(named) or "the only cell"

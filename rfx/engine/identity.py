@@ -1,5 +1,6 @@
-"""Digests of what decides a run's draws, and how two runs' identities differ."""
+"""Digests and descriptions of what decides a run's draws."""
 
+import contextlib
 import functools
 import hashlib
 import inspect
@@ -14,55 +15,58 @@ import numpy as np
 from rfx._errors import is_number
 from rfx._files import plain
 
-FIELDS = (
-    "trial_digest",
-    "params",
-    "grid",
-    "seed",
-    "key_scheme",
-    "dtype",
-    "fixed",
-    "data_digest",
-    "block_size",
-)
-_WORDS = {"trial_digest": "the trial's source", "data_digest": "the data"}
 
-
-def _digest(*parts: Any) -> str:
+def digest(*parts: str | bytes | np.ndarray) -> str:
     total = hashlib.sha256()
     for part in parts:
-        total.update(part.encode() if isinstance(part, str) else part)
+        total.update(part.encode() if isinstance(part, str) else part)  # type: ignore[arg-type]
     return total.hexdigest()
 
 
 def arrays_digest(structure: str, arrays: list[np.ndarray]) -> str:
     headers = [f"{array.dtype.str}{array.shape}" for array in arrays]
-    return _digest(
+    return digest(
         structure, *headers, *(np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays)
     )
 
 
+def trial_name(trial: Callable[..., object]) -> str:
+    function = getattr(trial, "func", trial)
+    return plain(function if hasattr(function, "__qualname__") else type(function))
+
+
+def source_text(trial: Callable[..., object]) -> str | None:
+    """The trial's whole module, with its helpers; or just the function, as in a notebook."""
+    while isinstance(trial, functools.partial):
+        trial = trial.func
+    function = inspect.unwrap(trial) if inspect.isroutine(trial) else type(trial)
+    for owner in (inspect.getmodule(function), function):
+        with contextlib.suppress(OSError, TypeError):
+            return inspect.getsource(owner or function)
+    return None
+
+
 def source_digest(function: Callable[..., Any]) -> str:
     if isinstance(function, functools.partial):
-        return _digest(source_digest(function.func), repr(described([function.args, function.keywords])))
+        return digest(source_digest(function.func), repr(described([function.args, function.keywords])))
     function = inspect.unwrap(function)
     if not inspect.isroutine(function) and not inspect.isclass(function):
         function = type(function).__call__
     # A lambda's source is its whole line, which may also hold the replicate count.
     if getattr(function, "__name__", "") != "<lambda>":
         try:
-            return _digest(textwrap.dedent(inspect.getsource(function)))
+            return digest(textwrap.dedent(inspect.getsource(function)))
         except (OSError, TypeError):
             pass
     code = getattr(function, "__code__", None)
     return (
-        _digest(
+        digest(
             _bytecode(code),
             repr(described(getattr(function, "__defaults__", None))),
             repr(described(getattr(function, "__kwdefaults__", None))),
         )
         if code
-        else _digest(plain(function))
+        else digest(plain(function))
     )
 
 
@@ -101,31 +105,15 @@ def survives_json(value: Any) -> bool:
     return value is None or isinstance(value, bool | str) or is_number(value)
 
 
-def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> list[str]:
-    found = []
-    for field in FIELDS:
-        if field in _WORDS:
-            found += [_WORDS[field]] * (stored[field] != asked[field])
-        else:
-            found += _changes(field, stored[field], asked[field])
-    if not found and list(stored["grid"]) != list(asked["grid"]):
-        found.append(f"the order of the axes (stored {list(stored['grid'])})")
-    return found
-
-
-def _changes(name: str, stored: Any, asked: Any) -> list[str]:
+def changes(name: str, stored: object, asked: object) -> list[str]:
+    """How two described values differ. Functions are left to the check of the programs that call them."""
     if isinstance(stored, dict) and isinstance(asked, dict):
         keys = dict.fromkeys([*stored, *asked])
-        return [text for key in keys for text in _changes(f"{name}.{key}", stored.get(key), asked.get(key))]
-    if stored == asked:
+        return [text for key in keys for text in changes(f"{name}.{key}", stored.get(key), asked.get(key))]
+    if stored == asked or len({re.sub(r"<function \w+>", "", repr(value)) for value in (stored, asked)}) == 1:
         return []
     return [f"{name} (stored {_brief(stored)}, now {_brief(asked)})"]
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     return "unset" if value is None else textwrap.shorten(repr(value), 80, placeholder=" ...")
-
-
-def run_digest(manifest: Mapping[str, Any]) -> str:
-    """Stamped on every block, so that one copied from another run is noticed."""
-    return _digest(repr([manifest[field] for field in FIELDS]))[:16]

@@ -1,14 +1,18 @@
-"""The cores and memory that this process may use."""
+"""The cores and memory that this process may use, and what is installed."""
 
+import functools
+import importlib.metadata
 import math
 import os
 import platform
 import re
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from rfx._errors import UsageError, is_number
+from rfx._version import __version__
 
 _CGROUP = Path("/sys/fs/cgroup")
 _PREFIXES = "KMGT"
@@ -23,6 +27,7 @@ def cores() -> int:
     return max(1, min(limits))
 
 
+@functools.cache
 def processor() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
@@ -64,6 +69,25 @@ def parse_bytes(name: str, given: Any) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** f" {_PREFIXES}".index(match[2] or " "))
 
 
+def power_of_two_below(value: float) -> int:
+    return 1 << max(0, int(value).bit_length() - 1)
+
+
 def format_bytes(size: float) -> str:
     power = min(len(_PREFIXES), int(math.log10(max(size, 1)) + 0.001) // 3)
     return f"{size / 1000**power:.3g} {f' {_PREFIXES}'[power].strip()}B"
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    packages = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy")}
+    return {"rfx": __version__, "python": platform.python_version(), **packages}
+
+
+def git_commit() -> str | None:
+    """The working folder's commit, if it is in a repository."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,75 +1,110 @@
-"""Everything that decides a run's draws, checked before any work."""
+"""Everything that decides a run's draws, checked before any work, and the cells that it gives."""
 
 import contextlib
 import dataclasses
+import functools
 import inspect
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
-import jax
 import numpy as np
 
 from rfx._errors import UsageError, check_choice, is_number, whole_number
-from rfx._files import plain
-from rfx._numerics import as_numpy
-from rfx.engine import identity
+from rfx.engine import identity, settings
+from rfx.engine.axes import axis_values
 from rfx.engine.declaration import Declaration, call_with, declaration_of
-from rfx.engine.grid import MOST_VALUES, axis_values
-from rfx.streams.keys import KEY_SCHEME
+from rfx.engine.grid import Box, Grid, Value, box_name, make_grid, points, tied_axes
+from rfx.engine.sources import Data, DataSource
 
-MOST_COMPILATIONS = 10_000
+MOST_CELLS = 10_000
 AUTO = "auto"
+
+Trial = Callable[..., Mapping[str, object]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cell:
+    """What one call of the trial computes: one value of each static axis, and some of the others."""
+
+    box: Box
+    arguments: dict[str, object]  # all but the data and those below
+    paths: dict[str, np.ndarray]
+    traced: dict[str, np.ndarray]
+    # Numeric options of the feature map, which a compiled program can take as inputs.
+    inputs: dict[str, Value]
+    data: Data
+
+    @property
+    def name(self) -> str:
+        return box_name(self.box)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    trial: Callable[..., Any]
+    trial: Trial
     declaration: Declaration
-    grid: dict[str, list[Any]]
-    params: dict[str, Any]
-    defaults: dict[str, Any]
-    data: Any  # a pytree of NumPy arrays, or None
+    grid: Grid
+    params: dict[str, object]
+    defaults: dict[str, object]
+    automatic: tuple[str, ...]  # the parameters whose values the trial chose
+    data: DataSource
     fixed: tuple[str, ...]
     seed: int
     dtype: str
 
     @property
-    def static_axes(self) -> list[str]:
-        return [axis for axis in self.grid if axis not in self.declaration.path + self.declaration.traced]
+    def inner_axes(self) -> tuple[str, ...]:
+        """The settings that a cell can have several values of, in the order that its draws have them."""
+        return self.declaration.traced + self.declaration.path
+
+    @functools.cached_property
+    def source(self) -> str | None:
+        return identity.source_text(self.trial)
 
     @property
-    def inner_axes(self) -> list[str]:
-        """The axes inside a compiled cell, in the order that a block stores them."""
-        return [axis for axis in self.declaration.traced + self.declaration.path if axis in self.grid]
+    def source_name(self) -> str | None:
+        """Where a run keeps that text."""
+        return self.source and f"source/trial-{identity.digest(self.source)[:12]}.py"
 
-    def cells(self) -> list[dict[str, Any]]:
-        return combinations({axis: self.grid[axis] for axis in self.static_axes})
+    def static_part(self, box: Box) -> frozenset[tuple[str, tuple[Value, ...]]]:
+        return frozenset(item for item in box.items() if item[0] not in self.inner_axes)
 
-    def arguments(self, cell: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self.defaults, **self.params, **cell, **({} if self.data is None else {"data": self.data})}
+    def split(self, box: Box) -> list[Box]:
+        """The box as those of cells. Several may be equal, as not every option applies to every kind."""
+        inner = {axis: box[axis] for axis in self.inner_axes if axis in box}
+        static = {axis: values for axis, values in box.items() if axis not in inner}
+        return [
+            settings.applicable({axis: (value,) for axis, value in point.items()} | inner)
+            for point in points(static)
+        ]
 
-    def identity(self) -> dict[str, Any]:
-        structure = repr(identity.described(jax.tree.map(lambda _: None, self.data)))
-        function = getattr(self.trial, "func", self.trial)
-        return {
-            "trial": plain(function if hasattr(function, "__qualname__") else type(function)),
-            "trial_digest": identity.source_digest(self.trial),
-            "params": identity.described(dict(sorted(self.params.items()))),
-            "grid": plain(self.grid),
-            "seed": self.seed,
-            "key_scheme": KEY_SCHEME,
-            "dtype": self.dtype,
-            "fixed": list(self.fixed),
-            "data_digest": None
-            if self.data is None
-            else identity.arrays_digest(structure, jax.tree.leaves(self.data)),
-        }
+    def cell(self, box: Box, inputs: Sequence[str] | None = None) -> Cell:
+        point = {axis: values[0] for axis, values in box.items() if axis not in self.inner_axes}
+        arguments = settings.resolved(self.params, self.defaults, point)
+        given = self.defaults | arguments
+        inner = {axis: np.array(box.get(axis) or [given[axis]]) for axis in self.inner_axes}
+        if inputs is None:
+            inputs = [axis for axis in point if axis.startswith("features.") and is_number(point[axis])]
+        return Cell(
+            box,
+            {name: value for name, value in arguments.items() if name not in inner},
+            {axis: inner[axis] for axis in self.declaration.path},
+            {axis: inner[axis] for axis in self.declaration.traced},
+            {axis: point[axis] for axis in inputs},
+            self.data.at(point),
+        )
+
+    def value_of(self, axis: str) -> Value:
+        """The one value that this plan has for a setting that it does not sweep."""
+        if axis.startswith("data."):
+            return self.data.default(axis)
+        return settings.value_of(axis, self.defaults | self.params)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:
         """JAX's settings for this run, for this thread alone, whatever the user's environment says."""
+        import jax
+
         with (
             jax.enable_x64(self.dtype == "float64"),
             jax.default_matmul_precision("highest"),
@@ -79,123 +114,156 @@ class Plan:
             yield
 
 
-def combinations(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-
-
-def make_plan(trial: Any, *, seed: Any, grid: Any, params: Any, data: Any, fixed: Any, dtype: Any) -> Plan:
+def make_plan(
+    trial: Trial,
+    *,
+    seed: object,
+    grid: Mapping[str, object] | None = None,
+    together: object = (),
+    params: Mapping[str, object] | None = None,
+    data: object = None,
+    fixed: Sequence[str] | None = (),
+    dtype: object = "float64",
+    stored: Box | None = None,
+) -> Plan:
+    """`stored` has the values that the run has already, as automatic values must suit those too."""
     if not callable(trial):
         raise UsageError(f"The trial must be a function, not {trial!r}.")
     for name, value in (("grid", grid), ("params", params)):
         if not isinstance(value, Mapping | None):
             raise UsageError(f"{name} must map names to values, not be {value!r}.")
-    seed, dtype = whole_number("seed", seed, 0, 2**32 - 1), _dtype_name(dtype)
-    declaration, grid, params = declaration_of(trial), dict(grid or {}), dict(params or {})
-    defaults = _check_arguments(trial, declaration, grid, params, data is not None)
-    data = (
-        None
-        if data is None
-        else jax.tree_util.tree_map_with_path(lambda path, leaf: _array(path, leaf, dtype), data)
-    )
-    grid = {
-        name: values if _is_auto(values) and declaration.auto else axis_values(name, values)
-        for name, values in grid.items()
-    }
-    if declaration.auto:
-        given = {**defaults, **params, **grid}
-        wanted = [name for name, value in given.items() if _is_auto(value)]
-        chosen = call_with(declaration.auto, {**given, "data": data}) if wanted else {}
-        for name in wanted:
-            if name not in chosen:
-                raise UsageError(f"{name} cannot be {AUTO!r} in this experiment: give it a value.")
-            (grid if name in grid or (name in declaration.path and name not in params) else params)[name] = (
-                chosen[name]
-            )
-    axes = {name: axis_values(name, values) for name, values in grid.items()}
-    for name in declaration.path + declaration.traced:
-        values = axes.get(name, [{**defaults, **params}.get(name)])
-        if (
-            not all(is_number(value) or value == math.inf for value in values if np.ndim(value) == 0)
-            or np.ndim(values) != 1
-        ):
-            where = (
-                f"grid.{name} must hold numbers"
-                if name in axes
-                else f"params.{name} must be one number (sweep it as grid.{name})"
-            )
-            raise UsageError(f"{where}, not {values[:8] if name in axes else values[0]!r}.")
     fixed = (fixed,) if isinstance(fixed, str) else fixed or ()
     if not isinstance(fixed, list | tuple | set) or not all(isinstance(name, str) for name in fixed):
         raise UsageError(f"fixed must be a list of stream names, not {fixed!r}.")
-    plan = Plan(trial, declaration, axes, params, defaults, data, tuple(sorted(set(fixed))), seed, dtype)
-    if (cells := math.prod(map(len, axes.values()))) > MOST_VALUES:
-        raise UsageError(f"The grid has {cells:,} cells, and the limit is {MOST_VALUES:,}: split the sweep.")
-    if (compilations := math.prod(len(axes[axis]) for axis in plan.static_axes)) > MOST_COMPILATIONS:
-        raise UsageError(
-            f"The static axes {plan.static_axes} need {compilations:,} compilations, and the limit is "
-            f"{MOST_COMPILATIONS:,}: declare one as traced or path with @rfx.trial."
-        )
+    seed, dtype = whole_number("seed", seed, 0, 2**32 - 1), _dtype_name(dtype)
+    declaration, axes, params = declaration_of(trial), settings.flattened(grid or {}), dict(params or {})
+    defaults = _check_arguments(trial, declaration, axes, params, data is not None)
+    source = DataSource(data, dtype, for_jax=declaration.backend == "jax")
+    chosen = {}
+    if declaration.auto:
+        tied = [axis for group in tied_axes(together) for axis in group]
+        listed = {
+            axis: values if _is_auto(values) else axis_values(axis, values, distinct=axis not in tied)
+            for axis, values in axes.items()
+        }
+        chosen = _automatic(declaration.auto, defaults | params, listed, stored or {}, source)
+    for name in chosen:
+        is_axis = name in axes or (name in declaration.path and name not in params)
+        (axes if is_axis else params)[name] = chosen[name]
+    plan = Plan(
+        trial,
+        declaration,
+        make_grid(axes, together),
+        params,
+        defaults,
+        tuple(chosen),
+        source,
+        tuple(sorted(set(fixed))),
+        seed,
+        dtype,
+    )
+    _check_axes(plan)
     return plan
 
 
-def _is_auto(value: Any) -> bool:
+def _is_auto(value: object) -> bool:
     return isinstance(value, str) and value == AUTO
 
 
-def _dtype_name(dtype: Any) -> str:
+def _automatic(
+    auto: Callable[..., Mapping[str, object]],
+    params: Mapping[str, object],
+    axes: Mapping[str, object],
+    stored: Box,
+    source: DataSource,
+) -> dict[str, object]:
+    given = {**params, **axes}
+    if not (wanted := [name for name, value in given.items() if _is_auto(value)]):
+        return {}
+    data_axes: Box = {}
+    for axis, values in given.items():
+        if axis in axes and isinstance(values, list):
+            given[axis] = values = list(dict.fromkeys([*values, *stored.get(axis, ())]))
+            if axis.startswith("data."):
+                data_axes[axis] = tuple(values)
+        elif axis not in wanted and len(stored.get(axis, ())) > 1:
+            given[axis] = list(dict.fromkeys([settings.value_of(axis, params), *stored[axis]]))
+    choices = [call_with(auto, given | {"data": source.at(point).value}) for point in points(data_axes)]
+    chosen = {}
+    for name in wanted:
+        if any(name not in choice for choice in choices):
+            raise UsageError(f"{name} cannot be {AUTO!r} in this experiment: give it a value.")
+        chosen[name] = choices[0][name]
+        if any(repr(choice[name]) != repr(chosen[name]) for choice in choices):
+            raise UsageError(f"{name}={AUTO} differs along {', '.join(data_axes)}: give it a value.")
+    return chosen
+
+
+def _check_axes(plan: Plan) -> None:
+    axes, arguments = plan.grid.axes, plan.defaults | plan.params
+    settings.check_option_axes(axes, arguments)
+    for name in plan.inner_axes:
+        values = axes.get(name, (arguments.get(name),))
+        if not all(is_number(value) or (isinstance(value, float) and value == math.inf) for value in values):
+            if name in axes:
+                raise UsageError(f"grid.{name} must hold numbers, not {list(values[:8])!r}.")
+            if getattr(values[0], "shape", None) != ():
+                raise UsageError(
+                    f"params.{name} must be one number (sweep it as grid.{name}), not {values[0]!r}."
+                )
+    static = [axis for axis in axes if axis not in plan.inner_axes]
+    steps = [len(next(iter(tie.values()))) for tie in plan.grid.ties]
+    free = [len(axes[axis]) for axis in static if not any(axis in tie for tie in plan.grid.ties)]
+    if (count := math.prod(steps + free)) > MOST_CELLS:
+        unit = "compilations" if plan.declaration.backend == "jax" else "cells"
+        raise UsageError(
+            f"The static axes {static} need {count:,} {unit}, and the limit is {MOST_CELLS:,}: declare one "
+            "as traced or path with @rfx.trial."
+        )
+
+
+def _dtype_name(dtype: object) -> str:
     name = dtype if isinstance(dtype, str) else getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", name, ("float64", "float32"))
     return name
 
 
 def _check_arguments(
-    trial: Callable[..., Any],
+    trial: Trial,
     declaration: Declaration,
-    grid: Mapping[str, Any],
-    params: Mapping[str, Any],
+    axes: Mapping[str, object],
+    params: Mapping[str, object],
     has_data: bool,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Match what was given to the trial's signature, and return its defaults."""
-    first, *rest = list(inspect.signature(trial).parameters.values()) or [None]  # type: ignore[list-item]
-    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+    parameters = list(inspect.signature(trial).parameters.values())
+    if not parameters or parameters[0].kind in (
+        inspect.Parameter.KEYWORD_ONLY,
+        inspect.Parameter.VAR_KEYWORD,
+    ):
         raise UsageError("A trial's first argument receives the streams: def trial(rng, *, ...).")
-    named = {p.name: p for p in rest if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    if not any(p.kind is p.VAR_KEYWORD for p in rest):
-        for group, given in (
-            ("grid", grid),
-            ("params", params),
-            ("@rfx.trial", declaration.path + declaration.traced),
-        ):
+    named = {p.name: p for p in parameters[1:] if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    swept = [axis.partition(".")[0] for axis in axes if not axis.startswith("data.")]
+    if len(swept) < len(axes) and not has_data:
+        raise UsageError("An axis sets an option of the data, but there is no data: give data=.")
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        declared = declaration.path + declaration.traced
+        for group, given in (("grid", swept), ("params", params), ("@rfx.trial", declared)):
             for name in given:
                 check_choice(f"key in {group}:", name, [known for known in named if known != "data"])
         if has_data and "data" not in named:
             raise UsageError(
                 "Data was given, but this trial takes none: leave it out, or add an argument `data`."
             )
-    if both := set(grid) & set(params):
+    if both := set(axes) & set(params):
         raise UsageError(f"{sorted(both)} stand in both grid and params: keep one.")
-    supplied = {*grid, *params, *["data"] * has_data}
+    defaults: dict[str, object] = {}
     for name, parameter in named.items():
-        if parameter.default is parameter.empty and name not in supplied:
-            raise UsageError(
-                f"The trial needs {name!r}: give it "
-                + ("as data=." if name == "data" else "in grid or params.")
-            )
-    return {name: p.default for name, p in named.items() if p.default is not p.empty}
-
-
-def _array(path: Any, leaf: Any, dtype: str) -> np.ndarray:
-    array, name = as_numpy(leaf), "data" + jax.tree_util.keystr(path)
-    if array.dtype.kind not in "biufc":
-        raise UsageError(
-            f"{name} holds {array.dtype} values. Data must be numbers: see rfx.data.table for text columns."
-        )
-    if array.dtype.kind == "f":
-        return array.astype(dtype, copy=False)
-    if dtype == "float32" and array.dtype.kind in "iu" and array.dtype.itemsize == 8:
-        if not np.array_equal(narrow := array.astype(np.int32), array):
-            raise UsageError(
-                f"{name} holds integers beyond 32 bits, which dtype=float32 would wrap: use float64."
-            )
-        return narrow
-    return array
+        if parameter.default is not parameter.empty:
+            defaults[name] = parameter.default
+        elif name in swept and name not in axes:  # the axes give all its options
+            defaults[name] = {}
+        elif name not in axes and name not in params and not (name == "data" and has_data):
+            where = "as data=" if name == "data" else "in grid or params"
+            raise UsageError(f"The trial needs {name!r}: give it {where}.")
+    return defaults

@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
 from rfx._errors import UsageError, real_number, whole_number
+from rfx.engine.manifest import Stopping
+from rfx.engine.run import Run
 from rfx.reduce import Reduction
 
 
@@ -28,7 +29,7 @@ class Precision:
         object.__setattr__(self, "max_replicates", whole_number("until.max_replicates", self.max_replicates))
 
 
-def next_stage(precision: Precision, run: Any, stages: list[int]) -> tuple[int | None, dict[str, Any]]:
+def next_stage(precision: Precision, run: Run, stages: list[int]) -> tuple[int | None, Stopping]:
     """The replicate count to try next, or None to stop; and the rule so far, for the manifest."""
     estimate, count = run.estimate(precision.reduction), run.manifest["replicates"]
     # An SE from a handful of draws, or from draws that never differed, is small only by luck.
@@ -36,9 +37,9 @@ def next_stage(precision: Precision, run: Any, stages: list[int]) -> tuple[int |
         any("too few" in text or "constant" in text for text in estimate.warning.values.ravel())
         and count < 100
     )
-    worst = float(np.max(estimate.se.values))
+    worst = float(np.max(estimate.se.values[estimate.replicates.values > 0]))
     reached = worst <= precision.se and not lucky
-    rule = {
+    rule: Stopping = {
         "reduction": precision.reduction.label,
         "quantity": estimate.quantity,
         "se": precision.se,

@@ -1,23 +1,24 @@
 """Recomputing one replicate alone."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from rfx._errors import RunError, UsageError, imported, whole_number
-from rfx.engine import devices, identity
-from rfx.engine.agreement import agree
-from rfx.engine.execute import Executor
-from rfx.engine.plan import Plan, make_plan
+from rfx.contract.columns import REPLICATE
+from rfx.engine import grid, growth
+from rfx.engine.assembly import placed
+from rfx.engine.axes import coordinates
+from rfx.engine.draws import Failure, agree
+from rfx.engine.driver import make_runner
+from rfx.engine.manifest import StoredCell
+from rfx.engine.plan import Cell, Plan, make_plan
 from rfx.engine.run import Run
-from rfx.engine.store import Draws
-from rfx.engine.tracing import replicate_function, trace
-from rfx.reduce._sample import REPLICATE
-from rfx.streams.keys import Ledger
+from rfx.engine.runners.runner import Task
+from rfx.engine.sameness import collected
 
 
 def replay(
@@ -36,93 +37,112 @@ def replay(
     """
     replicate = whole_number("replicate", replicate, 0, run.draws.sizes[REPLICATE] - 1)
     plan = _plan(run, trial, params, data)
-    stored, present = run.draws.sel({REPLICATE: replicate}, drop=True), run._sample.where_present()
-    present = present.sel({REPLICATE: replicate})
-    cells = {
-        index: cell
-        for index, cell in enumerate(plan.cells())
-        if present.sel({axis: cell[str(axis)] for axis in present.dims})
-    }
+    if not (cells := _cells_with(run, plan, replicate)):
+        raise UsageError(f"Replicate {replicate} has not been computed in any cell.")
+    now = [plan.cell(cell.box) for cell, *_ in cells]
     results = (
-        _compiled(plan, run.manifest, list(cells), replicate)
-        if jit
-        else [_eager(plan, cell, replicate) for cell in cells.values()]
+        _as_swept(run, plan, now, replicate) if jit else [_eagerly(plan, cell, replicate) for cell in now]
     )
-    frames = []
-    for cell, fresh in zip(cells.values(), results, strict=True):
-        for name, layout in run.manifest["quantities"].items():
-            old = stored[name].sel({axis: [value] for axis, value in cell.items()})
-            old = old.transpose(*cell, *plan.inner_axes, *layout["dims"])
-            if name not in fresh or fresh[name].size != old.size:
+    points, frames = pd.DataFrame(grid.points(run._view.axes)), []
+    for (cell, in_cell, in_view), fresh in zip(cells, results, strict=True):
+        for name, layout in cell.quantities.items():
+            own = {dim: coordinates(values) for dim, values in layout["dims"].items()}
+            shape = tuple(map(len, own.values()))
+            if name not in fresh or fresh[name].shape != (grid.size(cell.box), *shape):
                 raise UsageError(
                     f"The trial no longer returns {name!r} in its stored shape, so it cannot be compared."
                 )
-            new = fresh[name].reshape(old.shape)
-            labels = np.meshgrid(*(old[dim].values for dim in old.dims), indexing="ij")
-            columns = {dim: values.ravel() for dim, values in zip(old.dims, labels, strict=True)}
-            columns |= {
-                "stored": old.values.ravel(),
-                "replayed": new.ravel(),
-                "agrees": agree(old.values, new, plan.dtype).ravel(),
-            }
-            frames.append(pd.DataFrame(columns).assign(quantity=name))
-    if not frames:
-        raise UsageError(f"Replicate {replicate} has not been computed in any cell.")
+            old, new = run.draws[name].values[replicate].reshape(-1, *shape)[in_view], fresh[name][in_cell]
+            rows, *places = np.indices(old.shape).reshape(old.ndim, -1)
+            frames.append(
+                points.iloc[in_view[rows]].assign(
+                    **{dim: labels[place] for (dim, labels), place in zip(own.items(), places, strict=True)},
+                    quantity=name,
+                    stored=old.ravel(),
+                    replayed=new.ravel(),
+                    agrees=agree(old, new, plan.dtype).ravel(),
+                )
+            )
     table, last = pd.concat(frames, ignore_index=True), ["quantity", "stored", "replayed", "agrees"]
     return table[[*(column for column in table if column not in last), *last]]
 
 
-def _plan(run: Run, trial: Any, params: Any, data: Any) -> Plan:
-    manifest, known = run.manifest, run._plan
-    if known is None and trial is None and "<" in manifest["trial"]:
-        raise UsageError(
-            f"The trial {manifest['trial']} cannot be imported: pass it to rfx.replay as trial=."
-        )
-    if known is None and (
-        absent := [name for name in manifest["described_params"] if name not in (params or {})]
-    ):
-        raise UsageError(
-            f"The run holds only a description of {absent}: pass those to rfx.replay as params=."
-        )
+def _cells_with(run: Run, plan: Plan, replicate: int) -> list[tuple[StoredCell, np.ndarray, np.ndarray]]:
+    """The newest cell for each point that has this replicate, with the points' places in it and the run."""
+    left, found = np.zeros(grid.size(run._view.axes), bool), []
+    for name in run.draws:
+        present = run._sample.where_present(str(name)).isel({REPLICATE: replicate})
+        left |= present.values.ravel()
+    # A trial that is passed in may declare its axes otherwise, and so take a cell in pieces.
+    cells = [dataclasses.replace(cell, box=box) for cell in run._stored.cells for box in plan.split(cell.box)]
+    for cell, in_cell, in_view in reversed(placed(cells, run._view.grid)):
+        if cell.replicates > replicate and (ours := left[in_view]).any():
+            found.append((cell, in_cell[ours], in_view[ours]))
+            left[in_view] = False
+    return found[::-1]
+
+
+def _plan(
+    run: Run, trial: Callable[..., Any] | None, params: Mapping[str, object] | None, data: object
+) -> Plan:
+    manifest, known = run._stored, run._plan
+    if known is None:
+        if trial is None and "<" in manifest.trial:
+            raise UsageError(
+                f"The trial {manifest.trial} cannot be imported: pass it to rfx.replay as trial=."
+            )
+        if absent := [name for name in manifest.described_params if name not in (params or {})]:
+            raise UsageError(
+                f"The run holds only a description of {absent}: pass those to rfx.replay as params=."
+            )
+        if data is None and manifest.data_digest:
+            raise UsageError("A run stores only a digest of its data: pass the data to rfx.replay as data=.")
+    given = {**(known.params if known else manifest.params), **(params or {})}
     plan = make_plan(
-        trial or (known.trial if known else imported("the trial", manifest["trial"])),
-        seed=manifest["seed"],
-        grid=manifest["grid"],
-        params={**(known.params if known else manifest["params"]), **(params or {})},
-        data=_stored_data(manifest, known, data),
-        fixed=manifest["fixed"],
-        dtype=manifest["dtype"],
+        trial or (known.trial if known else imported("the trial", manifest.trial)),
+        seed=manifest.seed,
+        grid=run._view.grid.listed(),
+        together=[list(tie) for tie in run._view.grid.ties],
+        params={name: value for name, value in given.items() if name not in manifest.grid.axes},
+        data=known.data.given if known and data is None else data,
+        fixed=manifest.fixed,
+        dtype=manifest.dtype,
     )
-    now = plan.identity() | {name: manifest[name] for name in ("trial_digest", "block_size")}
-    if changed := identity.differences(manifest, now):
+    cells = [cell for cell, *_ in placed(manifest.cells, run._view.grid)]
+    changes = set(growth.changed_params(manifest, plan, cells).values())
+    if any(plan.cell(cell.box).data.digest != cell.data_digest for cell in cells):
+        changes.add("the data")
+    if changes:
         raise UsageError(
-            f"These are not the run's inputs. What differs: {'; '.join(changed)}. Pass its own data= and "
-            "params=."
+            f"These are not the run's inputs. What differs: {'; '.join(sorted(changes))}. Pass its own data= "
+            "and params=."
         )
     return plan
 
 
-def _stored_data(manifest: Mapping[str, Any], known: Plan | None, data: Any) -> Any:
-    if data is None and known is None and manifest["data_digest"]:
-        raise UsageError("A run stores only a digest of its data: pass the data to rfx.replay as data=.")
-    return known.data if data is None and known else data
-
-
-def _compiled(plan: Plan, manifest: Mapping[str, Any], cells: list[int], replicate: int) -> list[Draws]:
+def _as_swept(run: Run, plan: Plan, cells: list[Cell], replicate: int) -> list[dict[str, np.ndarray]]:
     """By the sweep's own route, as an ill-conditioned trial would magnify any other rounding."""
-    executor = Executor(plan, trace(plan), devices.choose(None, None, plan.dtype))
-    executor.compile(cells, min(manifest["block_size"], manifest["replicates"]))
-    found = [executor.one(cell, replicate) or {} for cell in cells]
-    if failures := [executor.failures[cell] for cell in cells if cell in executor.failures]:
+    runner = make_runner(plan, run.manifest["replicates"])
+    failures = [program for program in runner.describe(cells) if isinstance(program, Failure)]
+    batches = {environment["batch"] for environment in run.manifest["environments"]}
+    batch = batches.pop() if len(batches) == 1 else None
+    found = (
+        []
+        if failures
+        else collected(runner, [Task(cell, [range(replicate, replicate + 1)], batch) for cell in cells])
+    )
+    if failures := failures or [draws for draws in found if isinstance(draws, Failure)]:
         raise RunError("\n".join(["The trial now fails:", *map(str, failures)]))
-    return found
+    return [
+        {name: draws.with_nan(name)[0] for name in draws.values}
+        for draws in found
+        if not isinstance(draws, Failure)
+    ]
 
 
-def _eager(plan: Plan, cell: Mapping[str, Any], replicate: int) -> Draws:
-    layout: dict[str, Any] = {}
-    function = replicate_function(plan, cell, Ledger(plan.fixed), layout, batched=False)
-    with plan.scope(), jax.disable_jit():
-        outputs = function(
-            *map(jnp.asarray, (np.uint32(plan.seed), np.uint32(replicate), *jax.tree.leaves(plan.data)))
-        )
-        return {name: np.asarray(output) for name, output in zip(layout, outputs, strict=True)}
+def _eagerly(plan: Plan, cell: Cell, replicate: int) -> dict[str, np.ndarray]:
+    if plan.declaration.backend == "python":
+        from rfx.engine.runners.python_runner import eagerly
+    else:
+        from rfx.engine.runners.tracing import eagerly
+    return eagerly(plan, cell, replicate)

@@ -1,31 +1,49 @@
 """A sweep's result, and reading one back."""
 
+import collections
 import dataclasses
 import html
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from rfx._errors import UsageError
+from rfx._files import plain
+from rfx.contract.columns import REPLICATE
 from rfx.contract.contract import Randomness
-from rfx.engine.grid import coordinates
-from rfx.engine.store import (
-    DamagedBlock,
-    FolderStore,
-    MemoryStore,
-    Store,
-    absent_blocks,
-    cell_count,
-    planned_blocks,
-)
+from rfx.engine import grid, settings
+from rfx.engine.assembly import Gathered, gather, placed
+from rfx.engine.axes import coordinates
+from rfx.engine.draws import Draws, Environment
+from rfx.engine.grid import Box, Grid, Value
+from rfx.engine.manifest import Manifest
+from rfx.engine.status import gaps, planned, whole
+from rfx.engine.store import FolderStore, MemoryStore, Store
 from rfx.reduce import Reduction
 from rfx.reduce._estimate import Estimate
-from rfx.reduce._sample import REPLICATE, Sample
+from rfx.reduce._sample import Sample
+
+if TYPE_CHECKING:
+    from rfx.engine.plan import Plan
+
+_REMEDY = "Run its sweep again to finish it, or ask for a partial result (partial=True, --partial)."
+
+
+class View(NamedTuple):
+    """The part of a stored run to read."""
+
+    grid: Grid  # on all of the run's axes
+    hidden: tuple[str, ...] = ()  # axes that have one value here, and are shown as parameters
+    replicates: int | None = None  # by default, as many as each cell was asked for
+
+    @property
+    def axes(self) -> Box:
+        return {axis: values for axis, values in self.grid.axes.items() if axis not in self.hidden}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -35,12 +53,18 @@ class Run:
     Attributes:
         manifest: the seeds, key scheme, dtype, versions, devices and data digest.
         folder: where the run is stored, if it is.
+        complete: False only after `load(partial=True)`. Missing draws are then NaN, and estimates say so.
+        errors: a row for each replicate of a Python trial that raised, with its cell and its message.
     """
 
     manifest: Mapping[str, Any]
     folder: Path | None
+    complete: bool
+    errors: pd.DataFrame
     _sample: Sample
-    _plan: Any = None  # kept for `rfx.replay`, if this process made the run
+    _stored: Manifest
+    _view: View
+    _plan: "Plan | None"  # kept for `rfx.replay`, if this process made the run
 
     @property
     def draws(self) -> xr.Dataset:
@@ -51,11 +75,6 @@ class Run:
     def theory(self) -> xr.Dataset:
         """The trial's known values over the grid: NaN where they do not apply."""
         return self._sample.theory
-
-    @property
-    def complete(self) -> bool:
-        """False only after `load(partial=True)`. Missing draws are then NaN, and estimates say so."""
-        return self._sample.present is None
 
     def estimate(self, reduction: Reduction) -> Estimate:
         if not isinstance(reduction, Reduction):
@@ -90,99 +109,145 @@ class Run:
 
 def load(folder: str | os.PathLike[str], *, partial: bool = False) -> Run:
     """Read a stored run. One with missing or damaged blocks is refused, unless `partial` is set."""
-    return assemble(FolderStore.existing(folder), partial=partial)
+    store = FolderStore(folder)
+    manifest = store.existing()
+    return assemble(store, manifest, View(manifest.grid), partial=partial)
 
 
-def placeholder(manifest: Mapping[str, Any]) -> Run:
+def placeholder(manifest: Manifest, view: View) -> Run:
     """A run of this layout with two replicates of ones, on which to try reductions before the work."""
-    store = MemoryStore()
-    store.create({**manifest, "replicates": 2, "block_size": 2})
-    draws = {name: np.ones((2, *_cell_shape(manifest, name))) for name in manifest["quantities"]}
-    for block in planned_blocks(store.manifest):
-        store.write(block, draws, {"device": "none"}, None)
-    return assemble(store)
+    store, environment = MemoryStore(), Environment(device="none", processor="none", versions={}, batch=1)
+    for cell in manifest.cells:
+        ones = {
+            name: np.ones((2, grid.size(cell.box), *map(len, layout["dims"].values())), layout["dtype"])
+            for name, layout in cell.quantities.items()
+        }
+        store.write(manifest, cell, Draws(np.arange(2), ones, environment), None)
+    return assemble(store, manifest, view._replace(replicates=2))
 
 
-def _cell_shape(manifest: Mapping[str, Any], name: str) -> list[int]:
-    own = manifest["quantities"][name]["dims"].values()
-    return [len(manifest["grid"][axis]) for axis in manifest["inner_axes"]] + [len(values) for values in own]
-
-
-def assemble(store: Store, *, partial: bool = False, plan: Any = None) -> Run:
-    manifest, stored = store.manifest, store.stored()
-    grid, static, inner = manifest["grid"], manifest["static_axes"], manifest["inner_axes"]
-    planned = planned_blocks(manifest)
-    blocks = [stored[block[:2]] for block in planned if block[:2] in stored]
-    missing = len(absent_blocks(store))
-    remedy = "Run its sweep again to finish it, or ask for a partial result (partial=True, --partial)."
-    if missing and not partial:
+def assemble(
+    store: Store, manifest: Manifest, view: View, *, partial: bool = False, plan: "Plan | None" = None
+) -> Run:
+    asked = _asked_counts(manifest, view)
+    found = gather(store, manifest, view.grid, int(asked.max()))
+    present = found.where_present()
+    done = int((present & (np.arange(len(present))[:, None] < asked)).sum())
+    if done < asked.sum() and not partial:
+        if found.damage:
+            raise UsageError(f"{store.folder} has a damaged block: {found.damage[0]}. {_REMEDY}")
+        blocks = planned(manifest, whole(manifest))
+        missing = len(gaps(store, manifest, blocks, verify=False))
         raise UsageError(
-            f"{store.folder} is incomplete: {missing} of {len(planned)} blocks are missing. {remedy}"
+            f"{store.folder} is incomplete: {missing} of {len(blocks)} blocks are missing. {_REMEDY}"
         )
-    count = min(manifest["replicates"], max((block.stop for block in blocks), default=0))
-    present = np.zeros((count, cell_count(manifest)), bool)
-    arrays = {}
-    for name, layout in manifest["quantities"].items():
-        arrays[name] = np.zeros((*present.shape, *_cell_shape(manifest, name)), layout["dtype"])
-    environments = []
-    for block in blocks:
-        try:
-            draws, environment = store.read(block)
-        except DamagedBlock as error:
-            if partial:
-                continue
-            raise UsageError(f"{store.folder} has a damaged block: {error}. {remedy}") from None
-        present[block.start : block.stop, block.cell] = True
-        environments += [environment] * (environment not in environments)
-        for name, values in draws.items():
-            arrays[name][block.start : block.stop, block.cell] = values[: count - block.start]
     if not present.any():
         raise UsageError(f"{store.folder} holds no draws yet: run its sweep again.")
 
-    def over_grid(values: np.ndarray, dims: list[str], own: Mapping[str, Any]) -> xr.DataArray:
-        coords = {REPLICATE: pd.RangeIndex(count)} | {
-            dim: coordinates(labels) for dim, labels in {**grid, **own}.items()
-        }
-        coords = {dim: coords[dim] for dim in [*dims, *own]}
-        array = xr.DataArray(
-            values.reshape([len(labels) for labels in coords.values()]), coords, list(coords)
-        )
-        return array.transpose(*(dim for dim in (REPLICATE, *grid, *own) if dim in coords))
-
-    layouts = manifest["quantities"]
-    dataset = xr.Dataset(
-        {
-            name: over_grid(values, [REPLICATE, *static, *inner], layouts[name]["dims"])
-            for name, values in arrays.items()
-        }
-    )
-    theory = xr.Dataset(
-        {
-            name: over_grid(np.array(entry["values"], float), list(grid), entry["dims"])
-            for name, entry in manifest["theory"].items()
-        }
-    )
-    mask, warnings = None, []
-    if not present.all() or count < manifest["replicates"]:
-        mask = over_grid(present, [REPLICATE, *static], {})
-        dataset = dataset.where(mask)
-        warnings.append(
-            f"incomplete run: {present.sum():,} of {manifest['replicates'] * present.shape[1]:,} replicates "
-            "are done."
-        )
-    if (stopping := manifest.get("stopping")) and not stopping["reached"]:
+    public, errors = _public(manifest, view, found, int(asked.max())), _errors(found, view)
+    warnings = []
+    if done < asked.sum():
+        warnings.append(f"incomplete run: {done:,} of {asked.sum():,} replicates of all cells are done.")
+    if (stopping := public["stopping"]) and not stopping["reached"]:
         warnings.append(
             f"precision not reached: the cap of {stopping['max_replicates']:,} replicates came first."
         )
-    varied = tuple(name for name in manifest["streams"] if name not in manifest["fixed"])
+    varied = tuple(name for name in public["streams"] if name not in manifest.fixed)
     randomness = Randomness(
-        manifest["seed"],
-        manifest["key_scheme"],
-        manifest["dtype"],
+        manifest.seed,
+        manifest.key_scheme,
+        manifest.dtype,
         varied,
-        tuple(manifest["fixed"]),
+        tuple(manifest.fixed),
         stopping,
+        tuple(public["doubts"]),
     )
-    devices = sorted({environment["device"] for environment in environments})
-    sample = Sample(dataset, theory, manifest["claims"], randomness, mask, tuple(warnings))
-    return Run({**manifest, "devices": devices, "environments": environments}, store.folder, sample, plan)
+    draws, masks = {}, {}
+    for name, values in found.values.items():
+        draws[name] = _over_grid(values, view, public["quantities"][name]["dims"])
+        if not (mask := found.where_present(name)).all():
+            masks[name] = _over_grid(mask, view, {})
+            draws[name] = draws[name].where(masks[name])
+    theory = {
+        name: _over_grid(np.array([entry["values"]], float), view, entry["dims"]).isel(
+            {REPLICATE: 0}, drop=True
+        )
+        for name, entry in public["theory"].items()
+    }
+    sample = Sample(
+        xr.Dataset(draws),
+        xr.Dataset(theory),
+        manifest.claims,
+        randomness,
+        None if present.all() else _over_grid(present, view, {}),
+        tuple(warnings),
+        _raised(errors),
+        masks,
+    )
+    return Run(public, store.folder, done == asked.sum(), errors, sample, manifest, view, plan)
+
+
+def _asked_counts(manifest: Manifest, view: View) -> np.ndarray:
+    """The replicates that each point of the grid should have."""
+    if view.replicates:
+        return view.replicates * view.grid.wanted()
+    counts = np.zeros(grid.size(view.grid.axes), int)
+    for cell, _, in_view in placed(manifest.cells, view.grid):
+        counts[in_view] = np.maximum(counts[in_view], cell.replicates)
+    return counts
+
+
+def _over_grid(values: np.ndarray, view: View, own: Mapping[str, list[Value]]) -> xr.DataArray:
+    labels = {dim: coordinates(labels) for dim, labels in {**view.axes, **own}.items()}
+    coords = {REPLICATE: pd.RangeIndex(len(values)), **labels}
+    return xr.DataArray(values.reshape([len(labels) for labels in coords.values()]), coords, list(coords))
+
+
+def _public(manifest: Manifest, view: View, found: Gathered, replicates: int) -> dict[str, Any]:
+    """`run.manifest`: the stored one, as it applies to the part that was read."""
+    content = {key: value for key, value in manifest.to_json().items() if key not in ("cells", "replaced")}
+    in_whole = grid.places(manifest.grid.axes, view.grid.axes)[0].tolist()
+    pinned = {axis: view.grid.axes[axis][0] for axis in view.hidden}
+    doubts = list(manifest.doubts)
+    if found.disputed:
+        doubts.append(
+            f"Some stored values of {', '.join(sorted(found.disputed))} changed when a path axis grew, "
+            "and the later ones are shown."
+        )
+    return content | {
+        "grid": plain(view.axes),
+        "together": plain(view.grid.ties),
+        "params": settings.resolved(manifest.params, {"features": {}}, pinned),
+        "replicates": replicates,
+        "stopping": manifest.stopping if replicates == manifest.replicates else None,
+        "streams": sorted(found.streams.union(manifest.streams)),
+        "static_axes": [axis for axis in view.axes if axis not in manifest.inner_axes],
+        "inner_axes": [axis for axis in manifest.inner_axes if axis in view.axes],
+        "quantities": {
+            name: {"dims": manifest.quantities[name]["dims"], "dtype": values.dtype.name}
+            for name, values in found.values.items()
+        },
+        "theory": {
+            name: {"dims": entry["dims"], "values": [entry["values"][place] for place in in_whole]}
+            for name, entry in manifest.theory.items()
+        },
+        "devices": sorted({environment["device"] for environment in found.environments}),
+        "environments": found.environments,
+        "doubts": doubts,
+    }
+
+
+def _errors(found: Gathered, view: View) -> pd.DataFrame:
+    points = grid.points(view.axes) if found.errors else []
+    rows = [(row, *points[point].values(), error) for (row, point), error in sorted(found.errors.items())]
+    return pd.DataFrame(rows, columns=[REPLICATE, *view.axes, "error"])
+
+
+def _raised(errors: pd.DataFrame) -> tuple[str, ...]:
+    if errors.empty:
+        return ()
+    ((commonest, count),) = collections.Counter(errors.iloc[:, -1]).most_common(1)
+    return (
+        f"The trial raised in {len(errors):,} replicates, whose draws are NaN; run.errors lists them. "
+        f"The commonest error ({count:,}) was {commonest}",
+    )

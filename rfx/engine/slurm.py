@@ -13,7 +13,6 @@ from typing import Any
 
 from rfx._errors import RunError, UsageError, flag, whole_number
 from rfx.engine.progress import Progress
-from rfx.engine.store import FolderStore, absent_blocks
 
 _POLL_SECONDS = 2.0
 _SQUEUE_TRIES = 30
@@ -96,14 +95,15 @@ def _minutes(given: Any) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
-    work: Callable[[str, str], None]
+    work: Callable[[str, str, str], None]
     folder: str
+    request: str
     shard: str
 
     def __call__(self) -> None:
         # submitit ignores SIGTERM. Finished blocks are on disk, so a cancelled task can end at once.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        self.work(self.folder, self.shard)
+        self.work(self.folder, self.request, self.shard)
 
     def checkpoint(self) -> Any:
         import submitit
@@ -123,8 +123,8 @@ def check_available(folder: Path) -> None:
         )
 
 
-def submit(options: Slurm, folder: Path, work: Callable[[str, str], None]) -> str:
-    """Run `work(folder, "i/N")` in each task of an array, and return its job id."""
+def submit(options: Slurm, folder: Path, request: str, work: Callable[[str, str, str], None]) -> str:
+    """Run `work(folder, request, "i/N")` in each task of an array, and return its job id."""
     import submitit
 
     executor = submitit.SlurmExecutor(
@@ -132,7 +132,7 @@ def submit(options: Slurm, folder: Path, work: Callable[[str, str], None]) -> st
     )
     executor.update_parameters(**options.parameters())
     tasks = [
-        _Task(work, str(folder.resolve()), f"{index}/{int(options.tasks)}")
+        _Task(work, str(folder.resolve()), request, f"{index}/{int(options.tasks)}")
         for index in range(int(options.tasks))
     ]
     settings = {name: value for name, value in os.environ.items() if name.startswith(_USERS_SETTINGS)}
@@ -144,12 +144,12 @@ def submit(options: Slurm, folder: Path, work: Callable[[str, str], None]) -> st
         raise UsageError(f"Slurm refused the job. Check the cluster options: {str(error).strip()}") from None
 
 
-def follow(job_id: str, store: FolderStore) -> None:
+def follow(job_id: str, blocks_left: Callable[[], int]) -> None:
     """Show progress from the block files until no task of the job is left."""
-    left = len(absent_blocks(store))
+    left = blocks_left()
     with Progress(left, unit="blocks") as bar:
         while True:
-            alive, now = _is_alive(job_id), len(absent_blocks(store))
+            alive, now = _is_alive(job_id), blocks_left()
             if left:
                 bar.advance(left - now)
             left = now

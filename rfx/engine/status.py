@@ -1,33 +1,50 @@
-"""What a stored run has done, lacks and failed at."""
+"""What a stored run has done, and what it lacks."""
 
-import dataclasses
-import itertools
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from rfx.engine.store import Block, Failure, FolderStore, absent_blocks, cell_name, is_intact, planned_blocks
+from rfx.engine.manifest import Block, Manifest, StoredCell
+from rfx.engine.store import DamagedBlock, Store
+
+Targets = Mapping[str, int]  # for each cell's key, the replicates that are wanted
 
 
-@dataclasses.dataclass(frozen=True)
-class Status:
-    done: list[Block]
-    missing: list[Block]
-    damaged: list[Block]
-    failures: list[Failure]
-    cell_names: list[str]
+class Gap(NamedTuple):
+    """A block to write."""
+
+    cell: StoredCell
+    block: Block
+    short: Block | None = None  # an intact block that has its first replicates
+    damaged: bool = False
 
     @property
-    def complete(self) -> bool:
-        return not self.missing and not self.damaged
+    def replicates(self) -> range:
+        return range(self.short.stop if self.short else self.block.start, self.block.stop)
 
 
-def status(store: FolderStore) -> Status:
-    manifest, missing, stored = store.manifest, absent_blocks(store), store.stored()
-    groups: dict[str, list[Block]] = {"done": [], "missing": missing, "damaged": []}
-    for block in sorted(set(planned_blocks(manifest)) - set(missing)):
-        groups["done" if is_intact(store, stored[block[:2]]) else "damaged"].append(block)
-    axes = manifest["static_axes"]
-    names = [
-        cell_name(dict(zip(axes, cell, strict=True)))
-        for cell in itertools.product(*map(manifest["grid"].get, axes))
-    ]
-    unfinished = {block.cell for block in groups["missing"]}
-    return Status(**groups, failures=[f for f in store.failures() if f.cell in unfinished], cell_names=names)
+def whole(manifest: Manifest) -> Targets:
+    return {cell.key: cell.replicates for cell in manifest.cells}
+
+
+def planned(manifest: Manifest, targets: Targets) -> list[tuple[StoredCell, Block]]:
+    """Dealt out in this order, the blocks give each shard its part of every cell."""
+    return [(cell, block) for cell in manifest.cells for block in cell.blocks(targets.get(cell.key, 0))]
+
+
+def gaps(
+    store: Store, manifest: Manifest, blocks: Iterable[tuple[StoredCell, Block]], *, verify: bool = True
+) -> list[Gap]:
+    """Those of the blocks that are absent or short; with `verify`, also those that are damaged."""
+    listing, found = store.listing(), []
+    for cell, block in blocks:
+        have = listing.get(cell.key, {}).get(block.start)
+        try:
+            if have and verify:
+                store.read(manifest, cell, have)
+        except DamagedBlock:
+            assert have
+            found.append(Gap(cell, block._replace(stop=max(block.stop, have.stop)), damaged=True))
+        else:
+            if have is None or have.stop < block.stop:
+                found.append(Gap(cell, block, have))
+    return found

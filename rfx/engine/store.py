@@ -5,253 +5,222 @@ import json
 import os
 import re
 import time
-import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from rfx._errors import UsageError
-from rfx._files import TEMPORARY_SUFFIX, atomic, write_json
-from rfx.engine.identity import FIELDS
+from rfx._files import TEMPORARY_SUFFIX, atomic, check_writable, write_json, write_text
+from rfx.engine import grid
+from rfx.engine.draws import Draws, Failure
+from rfx.engine.manifest import FORMAT_VERSION, Block, Manifest, StoredCell, from_json
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 RESULT_FILES = ("estimates.csv", "contracts.json", "figure.png", "figure.pdf")
 _OURS = ("blocks", "failures", "config.yaml", *RESULT_FILES)
-_REQUIRED = (
-    *FIELDS,
-    "run_digest",
-    "replicates",
-    "static_axes",
-    "inner_axes",
-    "quantities",
-    "streams",
-    "claims",
-    "theory",
-)
-_BLOCK_NAME = re.compile(r"(\d+)-(\d+)-(\d+)\.npz")
+_BLOCK_NAME = re.compile(r"([0-9a-f]+)-(\d+)-(\d+)\.npz")
 _ABANDONED_SECONDS = 3600  # a newer temporary file may have a live writer
 
-Draws = dict[str, np.ndarray]
-
-
-class Block(NamedTuple):
-    cell: int
-    start: int
-    stop: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.cell:04d}-{self.start:010d}-{self.stop:010d}.npz"
-
-
-class Failure(NamedTuple):
-    cell: int
-    where: str
-    error: str
-    traceback: str
-
-    @classmethod
-    def of(cls, index: int, cell: Mapping[str, Any], error: BaseException) -> "Failure":
-        headline = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        return cls(index, cell_name(cell), headline, "".join(traceback.format_exception(error)))
-
-    def __str__(self) -> str:
-        return f"  {self.where}: {self.error}"
+# For each cell's key, the longest block at each first replicate.
+Listing = dict[str, dict[int, Block]]
+Change = Callable[[Manifest | None], Manifest | None]
 
 
 class DamagedBlock(Exception):
     pass
 
 
-def cell_name(cell: Mapping[str, Any]) -> str:
-    return " ".join(f"{axis}={value}" for axis, value in cell.items()) or "the only cell"
-
-
-def cell_count(manifest: Mapping[str, Any]) -> int:
-    return int(np.prod([len(manifest["grid"][axis]) for axis in manifest["static_axes"]]))
-
-
-def planned_blocks(manifest: Mapping[str, Any]) -> list[Block]:
-    """Every block of the run. Dealt out in this order, they give each shard its part of every cell."""
-    size, replicates = manifest["block_size"], manifest["replicates"]
-    cells = range(cell_count(manifest))
-    return [
-        Block(cell, start, min(start + size, replicates))
-        for cell in cells
-        for start in range(0, replicates, size)
-    ]
+def _longest(blocks: list[Block]) -> Listing:
+    listing: Listing = {}
+    for block in sorted(blocks):
+        listing.setdefault(block.cell, {})[block.start] = block
+    return listing
 
 
 class MemoryStore:
     folder: Path | None = None
 
     def __init__(self) -> None:
-        self.manifest: dict[str, Any] = {}
-        self._blocks: dict[Block, tuple[Draws, Any]] = {}
+        self._manifest: Manifest | None = None
+        self._blocks: dict[Block, Draws] = {}
 
-    def create(self, manifest: dict[str, Any]) -> None:
-        self.manifest = manifest
+    def manifest(self) -> Manifest | None:
+        return self._manifest
 
-    def update(self, **fields: Any) -> None:
-        self.manifest |= fields
+    def update(self, change: Change) -> Manifest | None:
+        self._manifest = change(self._manifest)
+        return self._manifest
 
-    def stored(self) -> dict[tuple[int, int], Block]:
-        """The longest block for each (cell, first replicate)."""
-        return {block[:2]: block for block in sorted(self._blocks)}
+    def failures(self) -> dict[str, Failure]:
+        return {}
 
-    def read(self, block: Block) -> tuple[Draws, Any]:
+    def listing(self) -> Listing:
+        return _longest(list(self._blocks))
+
+    def read(self, manifest: Manifest, cell: StoredCell, block: Block) -> Draws:
         return self._blocks[block]
 
-    def write(self, block: Block, draws: Draws, environment: Any, replaces: Block | None) -> None:
-        self._blocks[block] = (draws, environment)
+    def write(self, manifest: Manifest, cell: StoredCell, draws: Draws, replaces: Block | None) -> None:
+        self._blocks[_block_of(cell, draws)] = draws
         if replaces:
             del self._blocks[replaces]
+
+
+def _block_of(cell: StoredCell, draws: Draws) -> Block:
+    return Block(cell.key, int(draws.replicates[0]), int(draws.replicates[-1]) + 1)
 
 
 class FolderStore:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()
-        self.manifest = self._read_manifest()
 
-    @classmethod
-    def existing(cls, folder: str | os.PathLike[str]) -> "FolderStore":
-        store = cls(folder)
-        if not store.manifest:
-            raise UsageError(
-                f"{store.folder} is not a run: it has no {MANIFEST}. Give the folder that a sweep wrote."
-            )
-        return store
-
-    def _read_manifest(self) -> dict[str, Any]:
+    def manifest(self) -> Manifest | None:
         path = self.folder / MANIFEST
         try:
-            manifest = json.loads(path.read_text(encoding="utf-8"))
-            version = int(manifest["format_version"])
+            content = json.loads(path.read_text(encoding="utf-8"))
+            if int(content["format_version"]) <= FORMAT_VERSION:
+                return from_json(content)
         except (FileNotFoundError, NotADirectoryError):
-            return {}
-        except (ValueError, KeyError, TypeError):
+            return None
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            lacks = f" (it lacks {error})" if isinstance(error, KeyError) else ""
             raise UsageError(
-                f"{path} is damaged, or is not an rfx manifest: restore it, or choose another folder."
+                f"{path} is damaged, or is not an rfx manifest{lacks}: restore it, or choose another folder."
             ) from None
-        if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{self.folder} has run format {content['format_version']}, and this rfx reads up to "
+            f"{FORMAT_VERSION}: upgrade rfx."
+        )
+
+    def existing(self) -> Manifest:
+        if (manifest := self.manifest()) is None:
             raise UsageError(
-                f"{self.folder} has run format {version}, and this rfx reads up to {FORMAT_VERSION}: "
-                "upgrade rfx."
-            )
-        if missing := [field for field in _REQUIRED if field not in manifest]:
-            raise UsageError(
-                f"{path} is damaged: it lacks {', '.join(missing)}. Restore it, or choose another folder."
+                f"{self.folder} is not a run: it has no {MANIFEST}. Give the folder that a sweep wrote."
             )
         return manifest
 
     def check_free(self) -> None:
         """Refuse a folder that is not a run, but holds files that a run would overwrite."""
-        nearest = next(path for path in (self.folder, *self.folder.absolute().parents) if path.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise UsageError(
-                f"Cannot write to {self.folder}: {nearest} is not a writable folder. Choose another out."
-            )
         taken = [name for name in _OURS if (self.folder / name).exists()]
-        self.manifest = self._read_manifest()  # after looking, as another worker may just have begun this run
-        if taken and not self.manifest:
+        # The manifest is read after looking, as another worker may just have begun this run.
+        if taken and self.manifest() is None:
             raise UsageError(
                 f"{self.folder} is not a run, and a run would overwrite its {', '.join(taken)}: choose "
                 "another out."
             )
 
-    def create(self, manifest: dict[str, Any]) -> None:
-        """Of workers that start together one wins, and all take its manifest."""
+    def check_writable(self) -> None:
+        check_writable(
+            self.folder,
+            "Choose another out. To extend a run that is read-only, copy it first; to draw or report it, "
+            "use rfx plot or rfx report with --out.",
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other commands from changing the manifest. The system lets go if this one is killed."""
+        import filelock
+
+        self.check_writable()
         self.folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            write_json(self.folder / MANIFEST, manifest, overwrite=False)
-        self.manifest = self._read_manifest()
+        with filelock.FileLock(self.folder / ".lock"):
+            yield
 
-    def update(self, **fields: Any) -> None:
-        if any(self.manifest.get(name) != value for name, value in fields.items()):
-            self.manifest |= fields
-            write_json(self.folder / MANIFEST, self._read_manifest() | fields)
+    def update(self, change: Change) -> Manifest | None:
+        """Apply a change to the latest manifest, whatever other commands have made of it."""
+        if change(before := self.manifest()) == before:
+            return before
+        with self.locked():
+            if (after := change(before := self.manifest())) and after != before:
+                write_json(self.folder / MANIFEST, after.to_json())
+            return after
 
-    def _listing(self, name: str) -> list[str]:
+    def _names(self, subfolder: str) -> list[str]:
         try:
-            return os.listdir(self.folder / name)
+            return os.listdir(self.folder / subfolder)
         except FileNotFoundError:
             return []
 
-    def stored(self) -> dict[tuple[int, int], Block]:
-        matches = filter(None, map(_BLOCK_NAME.fullmatch, self._listing("blocks")))
-        return {block[:2]: block for block in sorted(Block(*map(int, match.groups())) for match in matches)}
+    def listing(self) -> Listing:
+        matches = filter(None, map(_BLOCK_NAME.fullmatch, self._names("blocks")))
+        return _longest([Block(match[1], int(match[2]), int(match[3])) for match in matches])
 
-    def read(self, block: Block) -> tuple[Draws, Any]:
+    def read(self, manifest: Manifest, cell: StoredCell, block: Block) -> Draws:
+        count = block.stop - block.start
         try:
             with (
                 open(self.folder / "blocks" / block.name, "rb") as file,
                 np.load(file, allow_pickle=False) as archive,
             ):
                 about = json.loads(archive["about"].tobytes())
-                draws = {name: archive[f"q{place}"] for place, name in enumerate(self.manifest["quantities"])}
+                values = {
+                    name: archive[f"q{place}"].reshape(
+                        count, grid.size(cell.box), *map(len, layout["dims"].values())
+                    )
+                    for place, (name, layout) in enumerate(cell.quantities.items())
+                }
         except PermissionError:
             raise
+        except FileNotFoundError:
+            longer = self.listing().get(block.cell, {}).get(block.start)
+            if longer is None or longer.stop <= block.stop:
+                raise DamagedBlock(f"{block.name} (it has gone)") from None
+            return self.read(manifest, cell, longer)[:count]  # another command has just extended it
         except Exception as error:  # damage can surface as almost any exception of zipfile or NumPy
             raise DamagedBlock(f"{block.name} ({error})") from None
-        belongs = about["run"] == self.manifest["run_digest"] and about["block"] == list(block)
-        if not belongs or any(len(values) != block.stop - block.start for values in draws.values()):
+        key, *span = about["block"]  # format 1 wrote the key as a number
+        if about["run"] != manifest.run_digest or Block(str(key).zfill(4), *span) != block:
             raise DamagedBlock(f"{block.name} (it belongs elsewhere)")
-        return draws, about["environment"]
+        errors = {int(replicate): error for replicate, error in about.get("errors", {}).items()}
+        streams = frozenset(about.get("streams", ()))
+        return Draws(np.arange(block.start, block.stop), values, about["environment"], errors, streams)
 
-    def write(self, block: Block, draws: Draws, environment: Any, replaces: Block | None) -> None:
-        about = json.dumps({"run": self.manifest["run_digest"], "block": block, "environment": environment})
-        arrays: dict[str, Any] = {
-            f"q{place}": draws[name] for place, name in enumerate(self.manifest["quantities"])
+    def write(self, manifest: Manifest, cell: StoredCell, draws: Draws, replaces: Block | None) -> None:
+        block, folder = _block_of(cell, draws), self.folder / "blocks"
+        about = {
+            "run": manifest.run_digest,
+            "block": block,
+            "environment": draws.environment,
+            "errors": draws.errors,
+            "streams": sorted(draws.streams),
         }
-        folder = self.folder / "blocks"
+        arrays = {f"q{place}": draws.values[name] for place, name in enumerate(cell.quantities)}
+        arrays["about"] = np.frombuffer(json.dumps(about).encode(), np.uint8)
         folder.mkdir(exist_ok=True)
         with atomic(folder / block.name) as temporary, open(temporary, "wb") as file:
-            np.savez(file, about=np.frombuffer(about.encode(), np.uint8), **arrays)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
         if replaces:
             (folder / replaces.name).unlink(missing_ok=True)
 
-    def failures(self) -> list[Failure]:
-        paths = [
-            self.folder / "failures" / name
-            for name in sorted(self._listing("failures"))
-            if name.endswith(".json")
-        ]
-        return [Failure(**json.loads(path.read_text(encoding="utf-8"))) for path in paths]
+    def keep_source(self, name: str, text: str) -> None:
+        if not (path := self.folder / name).exists():
+            path.parent.mkdir(exist_ok=True)
+            write_text(path, text)
 
-    def record(self, failure: Failure) -> None:
+    def failures(self) -> dict[str, Failure]:
+        """By the cell's key."""
+        found = {}
+        for name in sorted(self._names("failures")):
+            with contextlib.suppress(FileNotFoundError):  # another command has just finished that cell
+                if name.endswith(".json"):
+                    content = json.loads((self.folder / "failures" / name).read_text(encoding="utf-8"))
+                    found[Path(name).stem] = Failure(content["where"], content["error"], content["traceback"])
+        return found
+
+    def record(self, key: str, failure: Failure) -> None:
         (self.folder / "failures").mkdir(exist_ok=True)
-        write_json(self.folder / "failures" / f"{failure.cell:04d}.json", failure._asdict())
+        content = {"where": failure.where, "error": failure.error, "traceback": failure.traceback}
+        write_json(self.folder / "failures" / f"{key}.json", content)
 
-    def tidy(self) -> None:
-        """Once a run is complete: remove its old failures, and what killed workers left half written."""
-        for name in self._listing("failures"):
-            if re.fullmatch(r"\d+\.json", name):
-                (self.folder / "failures" / name).unlink(missing_ok=True)
+    def tidy(self, finished: set[str]) -> None:
+        """Remove these cells' old failures, and what killed workers left half written."""
+        for key in finished & self.failures().keys():
+            (self.folder / "failures" / f"{key}.json").unlink(missing_ok=True)
         for path in (self.folder / "blocks").glob(f".*.npz.*{TEMPORARY_SUFFIX}"):
-            with contextlib.suppress(FileNotFoundError):
+            with contextlib.suppress(OSError):  # it has just gone, or the folder is read-only
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
 
 Store = MemoryStore | FolderStore
-
-
-def is_intact(store: Store, block: Block) -> bool:
-    try:
-        store.read(block)
-    except DamagedBlock:
-        return False
-    return True
-
-
-def absent_blocks(store: Store) -> list[Block]:
-    """The planned blocks that have no file, or only a short one."""
-    stored = store.stored()
-    return [
-        block
-        for block in planned_blocks(store.manifest)
-        if block[:2] not in stored or stored[block[:2]].stop < block.stop
-    ]

@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rfx.engine import devices
-from rfx.engine.job import Job
+from rfx.engine import driver
+from rfx.engine.growth import stored_values
 from rfx.engine.plan import make_plan
 from rfx.engine.precision import Precision
+from rfx.engine.preparation import prepare
 from rfx.engine.run import Run
 
 
@@ -28,31 +29,50 @@ def sweep(
     memory: str | int | None = None,
     block_size: int | None = None,
     progress: bool = True,
+    together: Sequence[str] | Sequence[Sequence[str]] = (),
+    recompute: bool = False,
 ) -> Run:
     """Run `trial(rng, **cell, **params)` for every replicate in every cell of the grid.
 
     Args:
-        trial: a pure JAX function that returns a dict of quantities. See `rfx.trial` for its options.
+        trial: a function that returns a dict of quantities: pure JAX, unless `rfx.trial` declares otherwise.
         seed: from 0 to 2³² − 1.
-        grid: each axis as a list, or as a range such as "1..100".
-        data: a pytree of arrays, passed to the trial as the traced argument `data`.
+        grid: each axis as a list, or as a range such as "1..100". An axis such as "features.lengthscale"
+            sets an option of a parameter that is a dict, and one such as "data.dim" an option of the data.
+        data: a pytree of arrays, passed to the trial as the traced argument `data`. Or a function that makes
+            it from options, such as `rfx.data.teacher`.
         fixed: streams that every replicate draws alike. Estimates are then conditional on that draw.
         dtype: "float64" or "float32".
-        out: a folder to store the run in. If it holds this run already, only what is missing is computed.
+        out: a folder to store the run in. If it holds one already, that run grows: only what is missing
+            is computed, and the part that was asked for is returned.
         claims: the declared part of the contracts: population, boundary, what quantities mean, and more.
         until: go on adding replicates until a standard error is reached.
         device: "cpu", "gpu" or "tpu". By default, JAX's own choice.
         memory: a bound on the work in flight, such as "2GB". By default, most of what is free.
         block_size: replicates in each stored block. By default, about a second's work.
+        together: axes that move together and are not crossed, as in ["n", "width"]; or several such lists.
+        recompute: compute again the stored cells whose draws would now differ, instead of refusing.
 
     Raises:
         UsageError: for bad input, before any long work.
         RunError: if a cell fails, after the others are done.
     """
-    plan = make_plan(trial, seed=seed, grid=grid, params=params, data=data, fixed=fixed, dtype=dtype)
-    resources = devices.choose(device, memory, plan.dtype)
-    job = Job(plan, replicates=replicates, out=out, claims=claims, block_size=block_size, until=until)
-    job.prepare(resources)
-    job.open()
-    job.compute(progress=progress)
-    return job.finish(progress=progress)
+    store = driver.open_store(out)
+    plan = make_plan(
+        trial,
+        seed=seed,
+        grid=grid,
+        together=together,
+        params=params,
+        data=data,
+        fixed=fixed,
+        dtype=dtype,
+        stored=stored_values(store.manifest()),
+    )
+    request = driver.make_request(
+        plan, replicates=replicates, claims=claims, block_size=block_size, until=until, recompute=recompute
+    )
+    runner = driver.make_runner(plan, request.most_replicates, device, memory, progress=progress)
+    prepared, work = driver.start(prepare(request, runner, store))
+    driver.compute(prepared, work, progress=progress)
+    return driver.finish(prepared, progress=progress)

@@ -13,7 +13,7 @@ from jax import Array
 
 from rfx import random
 from rfx._errors import UsageError, check_choice, real_number, whole_number
-from rfx._numerics import require_key, safe_sqrt
+from rfx._numerics import is_traced, require_key, safe_sqrt
 from rfx.features._kernels import squared_distances
 from rfx.features._map import FeatureMap
 
@@ -61,16 +61,17 @@ def neural(
     require_key(key)
     check_choice("weights", weights, ("gaussian", "sphere"))
     named_activation(activation)
-    if real_number("bias", bias) < 0:
+    if not is_traced(bias) and real_number("bias", bias) < 0:
         raise UsageError(f"bias is a standard deviation, so it cannot be {bias}.")
     rows, offsets = random.normal(jr.fold_in(key, 0), (width, dim)), jnp.zeros(width)
-    if bias:
-        offsets = random.normal(jr.fold_in(key, 1), (width,))
+    if is_traced(bias) or bias:
+        offsets = jnp.where(bias > 0, random.normal(jr.fold_in(key, 1), (width,)), 0)
     if weights == "sphere":
-        length = jnp.sqrt((jnp.sum(rows**2, axis=1) + offsets**2) / (dim + bool(bias)))
+        length = jnp.sqrt((jnp.sum(rows**2, axis=1) + offsets**2) / (dim + jnp.where(bias > 0, 1.0, 0.0)))
         rows, offsets = rows / length[:, None], offsets / length
-    layer = _Layer(activation, weights, float(bias))
-    params = {"weights": rows / math.sqrt(dim), "bias": bias * offsets}
+    layer = _Layer(activation, weights)
+    bias_sd = bias if is_traced(bias) else float(bias)
+    params = {"weights": rows / math.sqrt(dim), "bias": bias * offsets, "bias_sd": bias_sd}
     return FeatureMap(params, dim, width, layer, _LayerKernel(layer), ("weights", "bias"))
 
 
@@ -78,7 +79,6 @@ def neural(
 class _Layer:
     activation: str | Callable[[Array], Array]
     weights: str
-    bias: float
 
     def __call__(self, params: dict[str, Any], x: Array) -> Array:
         return named_activation(self.activation)(x @ params["weights"].T + params["bias"][None])
@@ -92,10 +92,12 @@ class _LayerKernel:
         activation = self.layer.activation
         if self.layer.weights == "sphere" and activation not in ("relu", "step"):
             raise UsageError("This activation has an exact kernel only with weights='gaussian'.")
-        return layer_kernel(x, other, activation, self.layer.bias)
+        return layer_kernel(x, other, activation, params["bias_sd"])
 
 
-def layer_kernel(x: Array, other: Array, activation: str | Callable[[Array], Array], bias: float) -> Array:
+def layer_kernel(
+    x: Array, other: Array, activation: str | Callable[[Array], Array], bias: float | Array
+) -> Array:
     x, other = (
         jnp.pad(rows / math.sqrt(rows.shape[1]), ((0, 0), (0, 1)), constant_values=bias)
         for rows in (x, other)

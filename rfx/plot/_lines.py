@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -11,7 +11,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from rfx._errors import UsageError, check_choice
-from rfx.plot._panel import Panel, fields, is_numeric, natural_scale, selected, set_scale
+from rfx.plot._panel import Panel, fields, is_numeric, moving_with, natural_scale, selected, set_scale
 from rfx.plot._style import COLOURS, DASHES, MARKERS, tick_text
 from rfx.reduce._estimate import Estimate
 
@@ -24,8 +24,12 @@ def _curves(data: Any, x: str | None) -> Iterator[tuple[str, Any]]:
     for index in itertools.product(*(range(data.sizes[dim]) for dim in others)):
         one = data.isel(dict(zip(others, index, strict=True)))
         labels = [(dim, one[dim].item()) for dim in others if data.sizes[dim] > 1]
-        name = ", ".join(label if isinstance(label, str) else f"{dim} = {label:g}" for dim, label in labels)
+        name = ", ".join(_setting(dim, label) for dim, label in labels)
         yield name, one.sortby(x) if x in one.dims and is_numeric(one[x].values) else one
+
+
+def _setting(axis: str, value: object) -> str:
+    return value if isinstance(value, str) else f"{axis.removeprefix('features.')} = {value:g}"
 
 
 def _names(estimates: Sequence[Estimate]) -> list[str]:
@@ -76,9 +80,15 @@ def draw_lines(
         raise UsageError(f"{odd[0]!r} has no axis {x!r}, so it needs a panel of its own.")
     labels = tables[0][x].values if x else np.array([""])
     numeric = x is not None and is_numeric(labels)
-    remarks, series = [], []
+    remarks, series, colours = [], [], {}
+    tied = moving_with(tables[0].drawn, x) if x else {}
+    for axis, places in tied.items():
+        steps = ", ".join(map(str, tables[0][axis].values[places]))
+        remarks.append(f"{axis} moves with {x}: {textwrap.shorten(steps, 150, placeholder=' ...')}.")
     for place, (name, table) in enumerate(zip(_names(estimates), tables, strict=True)):
-        curves = list(_curves(table, x))
+        curves = [(words, one) for words, one in _curves(table.isel(tied), x) if one.drawn.any()]
+        if numeric and len(labels) > 1:  # a line passes over the cells that the grid does not have
+            curves = [(words, one.isel({x: one.drawn.values})) for words, one in curves]
         if len(curves) > panel.curves:
             remarks.append(
                 f"{panel.curves} of the {len(curves)} curves of {estimates[place].label} are drawn."
@@ -96,6 +106,7 @@ def draw_lines(
             if siblings > len(COLOURS)
             else COLOURS[slot % len(COLOURS)]
         )
+        colours[name] = colour
         value, low, high, flagged = (
             np.atleast_1d(one[field].values) for field in ("value", "low", "high", "flagged")
         )
@@ -164,13 +175,13 @@ def draw_lines(
         for name in panel.limits
         if name.removesuffix("?") == e.quantity
     ]
-    _draw_references(axes, panel, references, theory, x, labels if not numeric else None)
+    _draw_references(axes, panel, references, theory, x, labels if not numeric else None, tied, colours)
     if panel.cap and numeric and finite.size:
         _cap(axes, panel.cap, [one for _, one, *_ in series], str(x))
     if panel.ylim:
         axes.set_ylim(*panel.ylim)
     axes.set(
-        xlabel=(panel.xlabel if panel.x in (None, x) else None) or x or "",
+        xlabel=(panel.xlabel if panel.x in (None, x) else None) or " and ".join([x or "", *tied]),
         ylabel=panel.ylabel or default_label(estimates),
     )
     return remarks
@@ -183,6 +194,8 @@ def _draw_references(
     theory: xr.Dataset,
     x: str | None,
     categories: Any,
+    tied: Mapping[str, xr.DataArray],
+    colours: Mapping[str, object],
 ) -> None:
     axes.autoscale_view()
     known = [(label, selected(estimate.value, panel.select)) for label, estimate in limits]
@@ -195,12 +208,16 @@ def _draw_references(
         label: DASHES[(place + bool(limits)) % 4]
         for place, label in enumerate(dict.fromkeys(label for label, _ in known))
     }
+    coloured = {label for label, _ in limits}
     for label, array in known:
-        for _, one in _curves(array, x):
+        # A limit takes the colour of its own curve, where limits differ from curve to curve.
+        curves = list(_curves(array.isel(tied, missing_dims="ignore"), x))
+        differ = any(not np.array_equal(one, curves[0][1], equal_nan=True) for _, one in curves)
+        for name, one in curves:
             if not np.isfinite(one).any():
                 continue
             style: dict[str, Any] = {
-                "color": "black",
+                "color": colours.get(name, "black") if differ and label in coloured else "black",
                 "linewidth": 0.8,
                 "linestyle": styles[label],
                 "label": label,

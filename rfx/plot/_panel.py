@@ -87,9 +87,18 @@ def unmarked_warnings(estimate: Estimate) -> list[str]:
 def fields(estimate: Estimate, labels: Mapping[str, Any]) -> xr.Dataset:
     parts = {name: getattr(estimate, name) for name in ("value", "low", "high")}
     flagged = estimate.warning.copy(data=~np.isin(estimate.warning.values, unmarked_warnings(estimate)))
-    return xr.Dataset(
-        {name: selected(array, labels) for name, array in (parts | {"flagged": flagged}).items()}
-    )
+    parts |= {"flagged": flagged, "drawn": estimate.replicates > 0}
+    return xr.Dataset({name: selected(array, labels) for name, array in parts.items()})
+
+
+def moving_with(drawn: xr.DataArray, x: str) -> dict[str, xr.DataArray]:
+    """The axes that take one step with each step of `x`, and their places along it."""
+    steps = {}
+    for axis in [str(dim) for dim in drawn.dims if dim != x and drawn.sizes[dim] > 1]:
+        pairs = drawn.any([dim for dim in drawn.dims if dim not in (x, axis)])
+        if (pairs.sum(axis) == 1).all() and (pairs.sum(x) == 1).all():
+            steps[axis] = xr.DataArray(pairs.transpose(x, axis).values.argmax(axis=1), dims=x)
+    return steps
 
 
 def is_numeric(values: np.ndarray) -> bool:

@@ -26,7 +26,9 @@ def _side(sample: Sample, name: str, labels: Mapping[str, Any] | None) -> _Side:
     draws, labels = sample.quantity(name), labels or {}
     place = "".join(f" at {axis}={label}" for axis, label in labels.items())
     return _Side(
-        select(draws, labels, among=draws), select(sample.where_present(), labels, among=draws), name + place
+        select(draws, labels, among=draws),
+        select(sample.where_present(name), labels, among=draws),
+        name + place,
     )
 
 

@@ -8,32 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rfx._errors import UsageError
+from rfx.contract.columns import COLUMNS
 from rfx.contract.contract import Contract
-from rfx.reduce._sample import REPLICATE
 
 if TYPE_CHECKING:
     from rfx.reduce._reduction import Reduction
-
-COLUMNS = (
-    "quantity",
-    "reduction",
-    "value",
-    "se",
-    "low",
-    "high",
-    "level",
-    "replicates",
-    "nonfinite",
-    "warning",
-)
-# The columns of the tables that an axis shares a row with.
-RESERVED = frozenset([REPLICATE, *COLUMNS])
-
-
-def check_axis_name(name: str) -> None:
-    if name in RESERVED:
-        raise UsageError(f"An axis cannot be called {name!r}, which is a column of the results: rename it.")
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -11,8 +11,9 @@ import xarray as xr
 from rfx._errors import UsageError, real_number
 from rfx._files import plain
 from rfx.contract.claims import checked, merged
+from rfx.contract.columns import check_axis_name
 from rfx.contract.contract import Wording, derive
-from rfx.reduce._estimate import Estimate, check_axis_name
+from rfx.reduce._estimate import Estimate
 from rfx.reduce._intervals import Summary
 from rfx.reduce._sample import REPLICATE, Sample, as_sample
 from rfx.reduce._tails import heavy_tails
@@ -93,7 +94,9 @@ def reduction(
 
 
 def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sample) -> Estimate:
-    present = sample.present if recipe.present is None else recipe.present
+    present = recipe.present
+    if present is None:
+        present = sample.partial_quantities.get(quantity, sample.present)
     arrays = xr.broadcast(*recipe.columns, *([] if present is None else [present]))
     axes = [str(dim) for dim in arrays[0].dims if dim != REPLICATE]
     for axis in axes:
@@ -129,7 +132,7 @@ def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sampl
         reduction=reduction,
         **{name: table[name] for name in core},
         warning=xr.DataArray(per_cell.reshape(shape), coords, axes, "warning"),
-        warnings=summaries,
+        warnings=summaries + sample.notes,
         details=table.drop_vars(core),
         contract=derive(recipe.wording, quantity, count, axes, sample.claims, sample.randomness),
         label=sample.claims.get("quantities", {}).get(quantity, {}).get("label", quantity),

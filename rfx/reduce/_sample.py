@@ -10,9 +10,8 @@ import xarray as xr
 
 from rfx._errors import UsageError, check_choice, unknown
 from rfx.contract.claims import Claims
+from rfx.contract.columns import REPLICATE
 from rfx.contract.contract import Randomness
-
-REPLICATE = "replicate"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +21,10 @@ class Sample:
     claims: Claims = dataclasses.field(default_factory=dict)
     randomness: Randomness | None = None
     present: xr.DataArray | None = None  # which draws exist, where cells differ in that
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()  # that concern every cell
+    notes: tuple[str, ...] = ()  # warnings that the cells concerned show by themselves
+    # For a quantity that only some cells return, which of its draws exist.
+    partial_quantities: Mapping[str, xr.DataArray] = dataclasses.field(default_factory=dict)
 
     def quantity(self, name: str) -> xr.DataArray:
         check_choice("quantity", name, self.draws.data_vars)
@@ -51,9 +53,9 @@ class Sample:
             raise UsageError(f"{option} must be a finite number, a name or a DataArray, not {given!r}.")
         return xr.DataArray(float(given))
 
-    def where_present(self) -> xr.DataArray:
-        if self.present is not None:
-            return self.present
+    def where_present(self, name: str) -> xr.DataArray:
+        if (present := self.partial_quantities.get(name, self.present)) is not None:
+            return present
         return xr.DataArray(np.ones(self.draws.sizes[REPLICATE], bool), {REPLICATE: self.draws[REPLICATE]})
 
 

@@ -38,7 +38,7 @@ def selected(
     def recipe(sample: Sample, name: str) -> Recipe:
         draws, criterion = xr.broadcast(sample.quantity(name), sample.quantity(by))
         check_choice("axis", over, [dim for dim in draws.dims if dim != REPLICATE])
-        present = sample.where_present()
+        present = sample.where_present(name)
         present = reported = present.all(over) if over in present.dims else present
         if how != "within":
             choosing = present & (present[REPLICATE] % 2 == 0) if how == "split" else present

@@ -19,7 +19,9 @@ def tidy(run: Run) -> pd.DataFrame:
     """A row for each draw: replicate, axes, quantity, value. Draws that were never computed have none."""
     frames = []
     for name, draws in run.draws.items():
-        done = run._sample.where_present().broadcast_like(draws).transpose(*draws.dims).values.ravel()
+        done = (
+            run._sample.where_present(str(name)).broadcast_like(draws).transpose(*draws.dims).values.ravel()
+        )
         frame = draws.astype(float).to_dataframe("value").reset_index()
         frames.append(frame[done].assign(quantity=name))
     return stacked(frames, ["quantity", "value"])

@@ -44,9 +44,11 @@ def methods(run: Run, estimates: Sequence[Estimate]) -> str:
     axes = ", ".join(f"{axis} ({len(values)} values)" for axis, values in manifest["grid"].items())
     params = _settings(manifest["params"])
     sentences = [
-        f"We ran {manifest['replicates']:,} independent replicates"
+        f"We ran {run._stored.counts()} independent replicates"
         + (f" in each cell of a grid over {axes}" if axes else "")
         + (f", with {params}." if params else "."),
+        *(f"The axes {' and '.join(tie)} moved together." for tie in manifest["together"]),
+        *manifest["doubts"],
         *["The run is incomplete, and the estimates use only the replicates that are done."]
         * (not run.complete),
         *[first.population] * (first.sources["population"] != "undeclared"),

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rfx._files import atomic, write_json
-from rfx.reduce._estimate import COLUMNS, Estimate
+from rfx.contract.columns import COLUMNS
+from rfx.reduce._estimate import Estimate
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TERMINAL_ROWS, _TERMINAL_WIDTH = 32, 130

@@ -53,6 +53,8 @@ def feature_map(key: Array, features: Mapping[str, Any], x: Array, width: int) -
         options["lengthscale"] = (
             rfx.features.median_distance(x[:_MEDIAN_ROWS], kernel=options.get("kernel", "gaussian")) / 2
         )
+    if kind == "neural":
+        options.setdefault("activation", "erf")
     return getattr(rfx.features, kind)(key, dim=x.shape[1], width=count("width", width), **options)
 
 

@@ -94,6 +94,17 @@ def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
 
 
 @pytest.mark.slow
+def test_a_python_trial_grows_on_slurm(cli, configs):
+    (configs / "study.py").write_text(
+        "import rfx\ntrial = rfx.trial(backend='python')(lambda rng, a: {'x': a * rng['data'].normal()})"
+    )
+    cli(*COMMAND[:4], "out=run").ok()
+    cli(*COMMAND, "cluster.tasks=2", "grid.a=[2,3]", "out=run").ok()
+    cli(*COMMAND[:4], "grid.a=[1,2,3]", "out=local").ok()
+    assert Path("run/estimates.csv").read_bytes() == Path("local/estimates.csv").read_bytes()
+
+
+@pytest.mark.slow
 def test_slurms_refusal_is_the_users_mistake(cli, configs):
     cli(*COMMAND, "cluster.partition=nowhere", "out=run").refused("invalid partition")
 

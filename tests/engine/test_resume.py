@@ -1,6 +1,4 @@
 import errno
-import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,11 +9,9 @@ import jax.random as jr
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import ROOT, snapshot
+from helpers import snapshot
 
 import rfx
-from rfx.engine.compile import Compiled
-from rfx.engine.store import FORMAT_VERSION
 
 OFFSET = 0.0
 
@@ -31,26 +27,12 @@ def sweep(out, function=trial, **options):
     )
 
 
-@pytest.fixture
-def computed(monkeypatch):
-    """The numbers of the replicates that get computed."""
-    numbers, call = [], Compiled.__call__
-
-    def counted(self, seed, start, count, leaves):
-        numbers.extend(range(start, start + count))
-        return call(self, seed, start, count, leaves)
-
-    monkeypatch.setattr(Compiled, "__call__", counted)
-    return numbers
-
-
 def test_only_what_is_missing_is_computed(tmp_path, computed):
     sweep(tmp_path)
-    next((tmp_path / "blocks").glob("0000-0000000004-*")).unlink()
+    next((tmp_path / "blocks").glob("0000*-0000000004-*")).unlink()
     computed.clear()
     extended = sweep(tmp_path, replicates=13)
-    # Replicate 0 is the check on the trial.
-    assert sorted(computed) == [0, 4, 5, 6, 7, 10, 10, 11, 11, 12, 12]
+    assert sorted(number for _, number in computed) == [4, 5, 6, 7, 10, 10, 11, 11, 12, 12]
     xr.testing.assert_allclose(rfx.load(tmp_path).draws, sweep(None, replicates=13).draws, rtol=1e-14)
     assert len(list((tmp_path / "blocks").iterdir())) == 8 and extended.complete
 
@@ -60,13 +42,11 @@ def test_only_what_is_missing_is_computed(tmp_path, computed):
     [
         ({"seed": 1}, r"seed \(stored 0, now 1\)"),
         ({"params": {"c": 2}}, "params.c"),
-        ({"grid": {"a": [1, 3]}}, "grid.a"),
         ({"dtype": "float32"}, "dtype"),
         ({"data": np.ones(2)}, "the data"),
         ({"fixed": ["data"]}, "fixed"),
         ({"block_size": 5}, "block_size"),
-        ({"replicates": 3}, "already holds 10"),
-        ({"function": lambda rng, a: trial(rng, a=a)}, "the trial's source"),
+        ({"function": lambda rng, a: trial(rng, a=a) | {"y": 1}}, "the quantities"),
         ({}, "a value that it closes over"),
     ],
 )
@@ -77,25 +57,6 @@ def test_any_other_change_is_refused_and_the_run_stays_whole(tmp_path, monkeypat
     with pytest.raises(rfx.UsageError, match=words):
         sweep(tmp_path, **{"replicates": 20, **change})
     assert snapshot(tmp_path) == before
-
-
-def test_other_hardware_excuses_a_small_change_with_a_warning_but_not_a_large_one(
-    tmp_path, monkeypatch, capsys
-):
-    sweep(tmp_path)
-    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
-    monkeypatch.setitem(globals(), "OFFSET", 1.0)
-    with pytest.raises(rfx.UsageError, match="closes over"):
-        sweep(tmp_path)
-    monkeypatch.setitem(globals(), "OFFSET", 1e-4)
-    assert sweep(tmp_path).complete and "taken for rounding" in capsys.readouterr().err
-
-
-def test_a_larger_batch_does_not_excuse_a_small_change(tmp_path, monkeypatch):
-    sweep(tmp_path, replicates=2)
-    monkeypatch.setitem(globals(), "OFFSET", 1e-4)
-    with pytest.raises(rfx.UsageError, match="closes over"):
-        sweep(tmp_path, replicates=20)
 
 
 def test_a_users_files_are_not_overwritten(tmp_path):
@@ -163,7 +124,8 @@ def test_a_full_disk_loses_only_the_block_in_flight(tmp_path, monkeypatch):
 
 
 VICTIM = """
-import os, signal, sys, threading, time, jax, numpy as np, rfx, rfx.engine.job
+import os, signal, sys, threading, time, jax, numpy as np, rfx, rfx.engine.sweep
+import rfx.engine.runners.jax_runner
 def trial(rng, *, a):
     return {"x": a * jax.random.normal(rng["data"])}
 def sweep(out):
@@ -215,25 +177,3 @@ def test_a_signal_stops_the_command_and_keeps_its_blocks(tmp_path, number):
         process.send_signal(number)
         assert "Finished blocks are kept" in process.communicate()[1] and process.returncode == 128 + number
     assert not rfx.load(tmp_path, partial=True).complete
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_format_still_opens(version):
-    run = rfx.load(ROOT / "tests" / "fixtures" / f"format_{version}")
-    assert run.manifest["format_version"] == version and run.draws.line.dims == (
-        "replicate",
-        "kind",
-        "size",
-        "t",
-    )
-    expected = np.loadtxt(ROOT / "tests" / "fixtures" / f"format_{version}.txt")
-    np.testing.assert_array_equal(run.draws.line.values.ravel(), expected)
-    assert run.estimate(rfx.reduce.bias("line", truth="zero")).contract.population == "Normal draws."
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    shutil.copytree(ROOT / "tests" / "fixtures" / "format_1", tmp_path / "run")
-    manifest = tmp_path / "run" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": FORMAT_VERSION + 1}))
-    with pytest.raises(rfx.UsageError, match="upgrade rfx"):
-        rfx.load(tmp_path / "run")

@@ -1,5 +1,7 @@
+import gc
 import hashlib
 import json
+import weakref
 
 import jax
 import jax.extend.random
@@ -11,7 +13,7 @@ import xarray as xr
 from helpers import assert_within, python
 
 import rfx
-from rfx.engine.compile import Compiled
+from rfx.engine.runners.compile import Compiled
 
 
 def scaled(rng, *, a=1.0, b=0.0):
@@ -58,21 +60,39 @@ def test_the_users_jax_flags_change_nothing():
     xr.testing.assert_identical(flagged, sweep().draws)
 
 
-def test_static_traced_and_path_axes_look_alike_and_compile_as_declared():
-    calls = []
-
+def test_static_traced_and_path_axes_look_alike_and_compile_as_declared(compiled):
     def curve(rng, *, a, b):
-        calls.append(1)
         line = (a * jr.normal(rng["data"]) + jnp.asarray(b))[..., None] * np.array([1, 2, 3])
         return {"line": rfx.labelled(line, t=[1, 2, 3]), "level": jr.normal(rng["data"])}
 
     grid = {"b": [3.0, 1.0, 2.0], "a": [2, 1]}
     static = sweep(curve, grid=grid).draws
-    assert len(calls) == 6 and static.line.dims == ("replicate", "b", "a", "t")
+    assert len(compiled) == 6 and static.line.dims == ("replicate", "b", "a", "t")
     xr.testing.assert_allclose(sweep(rfx.trial(path="b", traced="a")(curve), grid=grid).draws, static)
-    assert len(calls) == 7
+    assert len(compiled) == 7
     single = sweep(rfx.trial(path="b", traced="a")(curve), params={"a": 2, "b": 1.0}).draws
     xr.testing.assert_allclose(single, static.sel(a=2, b=1.0, drop=True))
+
+
+def test_a_batch_spans_blocks(compiled):
+    sweep(replicates=64, block_size=1)
+    assert compiled == [64]
+
+
+def test_programs_are_compiled_as_they_are_needed_and_let_go(monkeypatch):
+    alive, most, call = weakref.WeakSet(), [], Compiled.__call__
+
+    def watched(self, *arguments):
+        alive.add(self.executable)
+        gc.collect()
+        most.append(len(alive))
+        return call(self, *arguments)
+
+    monkeypatch.setattr(Compiled, "__call__", watched)
+    monkeypatch.setattr("rfx.engine.runners.jax_runner._KEPT", 1)
+    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
+    run = sweep(lambda rng, a: {"x": a}, grid={"a": "1..10"}, replicates=1)
+    assert run.draws.x[0].values.tolist() == list(range(1, 11)) and max(most) <= 3
 
 
 def test_a_held_stream_makes_the_claim_conditional():
@@ -125,6 +145,14 @@ def test_data_is_traced_and_digested():
         (
             {"trial": lambda rng: {"x": jnp.linalg.det(jr.normal(rng["a"], (3000, 3000)))}, "memory": "10MB"},
             r"One replicate needs \d+ MB",
+        ),
+        (
+            {
+                "trial": lambda rng, n: {"x": jnp.linalg.det(jr.normal(rng["a"], (n, n)))},
+                "grid": {"n": ["1..12", 3000]},
+                "memory": "10MB",
+            },
+            "At n=3000: One replicate needs",
         ),
     ],
 )
@@ -243,7 +271,7 @@ def test_replay_with_and_without_jit():
 
 
 def test_a_compiler_option_that_jax_has_dropped_is_only_a_warning(monkeypatch):
-    monkeypatch.setattr("rfx.engine.compile._CPU_OPTIONS", {"xla_cpu_long_gone": True})
+    monkeypatch.setattr("rfx.engine.runners.compile._CPU_OPTIONS", {"xla_cpu_long_gone": True})
     with pytest.warns(UserWarning, match="refuses a tuning option"):
         run = rfx.sweep(lambda rng: {"one": 1.0}, replicates=2, seed=0)
     assert run.draws.one.values.tolist() == [1, 1]

@@ -9,8 +9,9 @@ from helpers import ROOT
 
 import rfx
 from rfx.cli.yaml_files import built_in
-from rfx.engine.compile import chunk_function
-from rfx.engine.job import Job
+from rfx.engine.runners.compile import chunk_function
+from rfx.engine.runners.fingerprint import Fingerprint
+from rfx.engine.runners.tracing import operands, trace
 
 
 class Traced(Exception):
@@ -21,23 +22,22 @@ class Traced(Exception):
 @pytest.mark.parametrize("name", built_in("experiment"))
 @pytest.mark.parametrize(("dtype", "platforms"), [("float32", ["cuda", "tpu"]), ("float64", ["cuda"])])
 def test_lowers_with_no_product_at_reduced_precision(cli, monkeypatch, name, dtype, platforms):
-    def stop(job, *_):
-        raise Traced(job)
+    def stop(request, *_):
+        raise Traced(request.plan)
 
-    monkeypatch.setattr(Job, "prepare", stop)
-    monkeypatch.setattr("rfx.engine.job.theory_table", lambda plan: {})
-    monkeypatch.setattr("rfx.cli.sweep.resolve", lambda *_: None)
+    monkeypatch.setattr("rfx.cli.sweep.prepare", stop)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with pytest.raises(Traced) as caught:
-        cli("sweep", f"experiment={name}", f"dtype={dtype}", "reductions=[mean]")
-    job = caught.value.args[0]
-    assert not job.traces.failures
-    for cell in job.traces.cells.values():
-        arguments = [jax.ShapeDtypeStruct((3,), "uint32"), *jax.tree.leaves(job.plan.data)]
-        with job.plan.scope():
-            text = jax.export.export(jax.jit(chunk_function(cell, 2, 2, None, False)), platforms=platforms)(
-                *arguments
-            ).mlir_module()
+        cli("sweep", f"experiment={name}", f"dtype={dtype}")
+    plan = caught.value.args[0]
+    for cell in map(plan.cell, plan.split(plan.grid.axes)):
+        arguments = [jax.ShapeDtypeStruct((1, 4), "uint32"), *jax.tree.leaves(operands(cell))]
+        traced = trace(plan, cell)
+        # The engine takes this for granted in the built-in trials, and does not trace them twice.
+        assert dtype == "float32" or Fingerprint(traced).digest == Fingerprint(trace(plan, cell)).digest
+        with plan.scope():
+            function = jax.jit(chunk_function(traced, 2, 2, None, False))
+            text = jax.export.export(function, platforms=platforms)(*arguments).mlir_module()
         products = [
             line for line in text.splitlines() if re.search(r"stablehlo\.(dot_general|convolution)", line)
         ]

@@ -1,15 +1,11 @@
 """Where a run is computed, and with how much memory."""
 
 import dataclasses
-import importlib.metadata
-import platform
-import subprocess
 from typing import Any
 
 import jax
 
 from rfx._errors import UsageError, check_choice
-from rfx._version import __version__
 from rfx.engine import machine
 
 _USABLE = 0.8  # of free memory: the rest is left for the draws and the compiler
@@ -53,17 +49,3 @@ def choose(device: str | None, memory: Any, dtype: str) -> Resources:
         budget = int(_USABLE * machine.free_memory())
     alone_on_cpu = devices[0].platform == "cpu" and len(devices) == 1
     return Resources(devices, machine.cores() if alone_on_cpu else 1, budget)
-
-
-def versions() -> dict[str, str]:
-    packages = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy", "scipy")}
-    return {"rfx": __version__, "python": platform.python_version(), **packages}
-
-
-def git_commit() -> str | None:
-    """The working folder's commit, if it is in a repository."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return None

@@ -11,12 +11,13 @@ FACTORISATIONS = {
 }  # fmt: skip
 _RANDOM_ELEMENT, _ELEMENT, _OPERATION, _LOOP_TRIPS = 400, 2, 100, 10
 SECOND_COST = 4e10  # about a second of one core
-LONG_COST = 5 * SECOND_COST  # of a replicate that is not worth computing just to check or time it
+LONG_SECONDS = 5  # of a replicate that is worth all of BLAS's threads when it runs alone
 
 
 class Workload(NamedTuple):
     cost: float  # roughly floating-point operations; the same on every machine
     largest_bytes: int  # of an array that the program makes
+    total_bytes: int  # of all its arrays, which is far more than it holds at once
 
 
 def _inner(value: Any) -> Iterator[Any]:
@@ -28,15 +29,16 @@ def _inner(value: Any) -> Iterator[Any]:
 
 
 def workload(jaxpr: Any) -> Workload:
-    cost, largest = 0.0, 0
+    cost, largest, total = 0.0, 0, 0
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         size = max((math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars), default=0)
-        largest = max(largest, 8 * size)
+        largest, total = max(largest, 8 * size), total + 8 * size
         if parts := [workload(inner) for inner in _inner(list(equation.params.values()))]:
             trips = equation.params.get("length", _LOOP_TRIPS if name == "while" else 1)
             cost += trips * (min if name == "cond" else sum)(part.cost for part in parts)
             largest = max(largest, *(part.largest_bytes for part in parts))
+            total += sum(part.total_bytes for part in parts)
         elif name == "dot_general":
             shape = equation.invars[0].aval.shape
             cost += 2 * size * math.prod(shape[axis] for axis in equation.params["dimension_numbers"][0][0])
@@ -44,7 +46,7 @@ def workload(jaxpr: Any) -> Workload:
             cost += factorisation_cost(equation)
         else:
             cost += _OPERATION + size * (_RANDOM_ELEMENT if name in ("random_bits", "sort") else _ELEMENT)
-    return Workload(cost, largest)
+    return Workload(cost, largest, total)
 
 
 def factorisation_cost(equation: Any) -> float:

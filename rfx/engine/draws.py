@@ -1,0 +1,91 @@
+"""What runners give and stores keep: the draws of some replicates of one cell, or why there are none."""
+
+import dataclasses
+import traceback
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+
+class Environment(TypedDict):
+    """What can change a replicate's rounding."""
+
+    device: str
+    processor: str
+    versions: dict[str, str]
+    batch: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Draws:
+    replicates: np.ndarray
+    values: dict[str, np.ndarray]  # over (replicate, point of the cell's box, the quantity's own dimensions)
+    environment: Environment
+    errors: dict[int, str] = dataclasses.field(default_factory=dict)  # these replicates' values mean nothing
+    streams: frozenset[str] = frozenset()  # those that could not be known before the trial ran
+
+    def __len__(self) -> int:
+        return len(self.replicates)
+
+    def __getitem__(self, rows: slice) -> "Draws":
+        replicates = self.replicates[rows]
+        raised = replicates[np.isin(replicates, list(self.errors))].tolist() if self.errors else []
+        return dataclasses.replace(
+            self,
+            replicates=replicates,
+            values={name: values[rows] for name, values in self.values.items()},
+            errors={replicate: self.errors[replicate] for replicate in raised},
+        )
+
+    def with_nan(self, name: str) -> np.ndarray:
+        """A quantity's values, with NaN where the trial raised."""
+        values = self.values[name]
+        if not self.errors:
+            return values
+        values = values.astype(values.dtype if values.dtype.kind == "f" else float)
+        values[np.isin(self.replicates, list(self.errors))] = np.nan
+        return values
+
+
+def joined(parts: Sequence[Draws]) -> Draws:
+    if len(parts) == 1:
+        return parts[0]
+    return Draws(
+        np.concatenate([part.replicates for part in parts]),
+        {name: np.concatenate([part.values[name] for part in parts]) for name in parts[0].values},
+        parts[-1].environment,
+        {replicate: error for part in parts for replicate, error in part.errors.items()},
+        frozenset().union(*(part.streams for part in parts)),
+    )
+
+
+def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str) -> np.ndarray:
+    """Elementwise. An ill-conditioned fit amplifies rounding, so only two fifths of the digits count."""
+    stored, fresh = np.asarray(stored, float), np.asarray(fresh, float)
+    eps = float(np.finfo(dtype).eps)
+    finite = np.abs(stored[np.isfinite(stored)])
+    # A value that is only rounding noise, such as an interpolating fit's loss, is judged by its neighbours.
+    floor = eps + 1e3 * eps * finite.max(initial=0)
+    return np.isclose(fresh, stored, rtol=eps**0.4, atol=floor, equal_nan=True)
+
+
+def headline(error: BaseException) -> str:
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"
+
+
+class Failure(NamedTuple):
+    """A cell that could not be computed."""
+
+    where: str
+    error: str
+    traceback: str
+    cause: BaseException | None = None
+
+    @classmethod
+    def of(cls, where: str, error: BaseException, advice: str = "") -> "Failure":
+        return cls(where, headline(error) + advice, "".join(traceback.format_exception(error)), error)
+
+    def __str__(self) -> str:
+        return f"  {self.where}: {self.error}"

@@ -1,0 +1,247 @@
+"""Fitting a plan into a stored run: which cells it has already, and which must be added. Nothing is run."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence, Set
+
+from rfx._errors import UsageError
+from rfx.engine import grid, identity, settings
+from rfx.engine.grid import Box, Grid, Value
+from rfx.engine.manifest import Manifest, StoredCell
+from rfx.engine.plan import Plan
+from rfx.streams.scheme import KEY_SCHEME
+
+
+def stored_values(manifest: Manifest | None) -> Box:
+    """Each setting's values in a run, whether it is an axis or a parameter."""
+    if manifest is None:
+        return {}
+    single = {name: (value,) for name, value in manifest.params.items() if isinstance(value, int | float)}
+    return single | manifest.grid.axes
+
+
+def other_randomness(manifest: Manifest, plan: Plan, block_size: int | None) -> list[str]:
+    """The differences that make it another run altogether."""
+    asked = {
+        "seed": plan.seed,
+        "key_scheme": KEY_SCHEME,
+        "dtype": plan.dtype,
+        "fixed": list(plan.fixed),
+        "block_size": block_size or manifest.block_size,
+    }
+    return [
+        text for name, now in asked.items() for text in identity.changes(name, getattr(manifest, name), now)
+    ]
+
+
+def on_stored_axes(plan: Plan, manifest: Manifest | None) -> Plan:
+    """The plan with an axis of one value for each setting that only the stored run sweeps."""
+    if manifest is None:
+        return plan
+    params, added = dict(plan.params), {}
+    kinds = plan.grid.axes.get(settings.KIND, ())
+    if settings.KIND in manifest.grid.axes and not kinds:
+        kinds = (plan.value_of(settings.KIND),)
+    for axis in [axis for axis in manifest.grid.axes if axis not in plan.grid.axes]:
+        name, _, option = axis.partition(".")
+        if name != "data" and name not in plan.defaults | plan.params:
+            raise UsageError(
+                f"The run has the axis {axis}, which this sweep does not set: choose another out."
+            )
+        is_idle = name == "features" and kinds and all(settings.is_foreign(option, kind) for kind in kinds)
+        added[axis] = manifest.grid.axes[axis][:1] if is_idle else (plan.value_of(axis),)
+        params.pop(axis, None)
+    earlier, now = manifest.params.get("features"), (plan.defaults | params).get("features")
+    if kinds and isinstance(earlier, Mapping) and isinstance(now, Mapping):
+        # The kinds that this sweep leaves out keep the options that are theirs alone.
+        theirs = [option for option in earlier if all(settings.is_foreign(option, kind) for kind in kinds)]
+        params["features"] = {option: earlier[option] for option in theirs} | dict(now)
+    return dataclasses.replace(plan, params=params, grid=Grid(plan.grid.axes | added, plan.grid.ties))
+
+
+def on_new_axes(manifest: Manifest, plan: Plan) -> list[StoredCell]:
+    """The stored cells, each placed on the axes that were parameters when it was computed."""
+    new = [axis for axis in plan.grid.axes if axis not in manifest.grid.axes]
+    cells = []
+    for cell in manifest.cells if new else ():
+        arguments = plan.defaults | settings.resolved(manifest.params, plan.defaults, _corner(cell.box))
+        box: Box = {
+            axis: (settings.value_of(axis, arguments),) for axis in new if not axis.startswith("data.")
+        }
+        box |= _data_options(plan, cell, [axis for axis in new if axis.startswith("data.")])
+        cells.append(dataclasses.replace(cell, box=settings.applicable(box | cell.box)))
+    return cells or list(manifest.cells)
+
+
+def _corner(box: Box) -> dict[str, Value]:
+    return {axis: values[0] for axis, values in box.items()}
+
+
+def _data_options(plan: Plan, cell: StoredCell, axes: list[str]) -> Box:
+    """A run keeps only a digest of its data, so the options that made it are found by trying."""
+    if not axes:
+        return {}
+    asked = {axis: plan.grid.axes[axis] for axis in axes}
+    for candidates in (asked, {axis: (*asked[axis], plan.value_of(axis)) for axis in axes}):
+        for point in grid.points(candidates):
+            if plan.data.at(_corner(cell.box) | point).digest == cell.data_digest:
+                return {axis: (value,) for axis, value in point.items()}
+    raise UsageError(
+        f"No value of {', '.join(axes)} gives the data of the stored run: add the value that it had to the "
+        "axis, or choose another out."
+    )
+
+
+def changed_params(manifest: Manifest, plan: Plan, cells: Iterable[StoredCell]) -> dict[str, str]:
+    """For each stored cell that would now get other arguments, what differs."""
+    defaults, params = identity.described(plan.defaults), identity.described(plan.params)
+    changed = {}
+    for cell in cells:
+        before, now = (
+            defaults | settings.resolved(given, defaults, _corner(cell.box))
+            for given in (manifest.params, params)
+        )
+        if found := identity.changes("params", _with_feature_defaults(before), _with_feature_defaults(now)):
+            changed[cell.key] = "; ".join(found)
+            if chosen := [name for name in plan.automatic if before.get(name) != now.get(name)]:
+                changed[cell.key] += (
+                    f". {chosen[0]} is auto, and follows the other settings: params.{chosen[0]}="
+                    f"{before.get(chosen[0])} would keep it, if they allow that"
+                )
+    return changed
+
+
+def _with_feature_defaults(arguments: dict[str, object]) -> dict[str, object]:
+    if not isinstance(features := arguments.get("features"), dict):
+        return arguments
+    known = settings.kind_options(str(features.get("kind")))
+    return arguments | {"features": {k: v for k, v in known.items() if v != settings.UNSET} | features}
+
+
+def shared_params(plan: Plan) -> dict[str, object]:
+    """The parameters, without the options that axes set."""
+    options = {axis: settings.UNSET for axis in plan.grid.axes if axis.partition(".")[0] in plan.params}
+    return dict(sorted(settings.resolved(plan.params, {}, options).items()))
+
+
+class _Cells:
+    """Cells, found by the values of their static axes."""
+
+    def __init__(self, plan: Plan, cells: Iterable[StoredCell]) -> None:
+        self._plan, self.by_key = plan, dict[str, StoredCell]()
+        self._keys: dict[object, dict[str, None]] = collections.defaultdict(dict)
+        for cell in cells:
+            self.put(cell)
+
+    def put(self, cell: StoredCell) -> None:
+        self.by_key[cell.key] = cell
+        self._keys[self._plan.static_part(cell.box)][cell.key] = None
+
+    def beside(self, box: Box) -> list[StoredCell]:
+        return [self.by_key[key] for key in self._keys[self._plan.static_part(box)]]
+
+    def cover(self, box: Box) -> tuple[list[StoredCell], list[Box]]:
+        """The cells that serve a box, the furthest on first, and the parts of it that none serves."""
+        serving, left = [], [box]
+        for cell in sorted(self.beside(box), key=lambda cell: (cell.replicates, cell.key), reverse=True):
+            has_paths = cell.replicates and grid.contains(cell.box, box, self._plan.declaration.path)
+            if has_paths and any(grid.overlap(cell.box, part) for part in left):
+                serving.append(cell)
+                left = [rest for part in left for rest in grid.without(part, cell.box)]
+        return serving, left
+
+
+def _cell_boxes(plan: Plan, wants: Iterable[tuple[Box, int]]) -> list[tuple[Box, int]]:
+    """Boxes with their replicates, as those of cells. Any that differ only along a path become one."""
+    merged: dict[object, tuple[Box, int]] = {}
+    for box, replicates in [(part, count) for whole, count in wants for part in plan.split(whole)]:
+        key = frozenset(item for item in box.items() if item[0] not in plan.declaration.path)
+        other, count = merged.get(key, (box, 0))
+        merged[key] = _with_paths_of(plan, box, [other]), max(replicates, count)
+    return list(merged.values())
+
+
+def _with_paths_of(plan: Plan, box: Box, others: Sequence[Box]) -> Box:
+    paths = [axis for axis in plan.declaration.path if axis in box]
+    return box | {
+        axis: tuple(sorted({value for one in (box, *others) for value in one[axis]})) for axis in paths
+    }
+
+
+def grown(
+    plan: Plan, stored: Sequence[StoredCell], changed: Set[str], replicates: int, numbered: int
+) -> list[StoredCell]:
+    """The stored cells, with new ones for what the plan adds and in place of those that changed.
+
+    New values of a traced axis make a cell of their own. A path shares its work, so a cell that adds to one
+    has the stored values too. A new cell has no block size yet. Its key begins with a number, from
+    `numbered` on, so that it never takes the blocks of a cell that it replaces.
+    """
+    numbers = itertools.count(numbered)
+    redone, everything = [cell for cell in stored if cell.key in changed], _Cells(plan, stored)
+    gone = {
+        other.key
+        for cell in redone
+        for other in everything.beside(cell.box)
+        if other is cell or (not other.replicates and grid.overlap(other.box, cell.box))
+    }
+    cells, before = _Cells(plan, (cell for cell in stored if cell.key not in gone)), _Cells(plan, redone)
+    wants = [(cell.box, cell.replicates) for cell in redone] + [
+        (box, replicates) for box in plan.grid.boxes()
+    ]
+    for box, count in _cell_boxes(plan, wants):
+        serving, left = cells.cover(box)
+        for cell in serving:
+            cells.put(dataclasses.replace(cell, replicates=max(cell.replicates, count)))
+        for part in left:
+            traced = {axis: values for axis, values in part.items() if axis in plan.declaration.traced}
+            shorter = [cell.box for cell in cells.beside(part) if grid.overlap(cell.box, traced)]
+            part = _with_paths_of(plan, part, shorter)
+            key = f"{next(numbers):04d}{identity.digest(repr(sorted(part.items())))[:8]}"
+            is_redone = any(grid.overlap(cell.box, part) for cell in before.beside(part))
+            cells.put(StoredCell(key, part, count, 0, {}, None, recomputed=is_redone))
+    for cell in list(cells.by_key.values()):
+        others = [other for other in cells.beside(cell.box) if other.key != cell.key]
+        if any(
+            grid.contains(other.box, cell.box) and other.replicates >= cell.replicates for other in others
+        ):
+            cells.put(dataclasses.replace(cell, replicates=0))
+    return [cell for cell in cells.by_key.values() if cell.replicates or cell.block_size]
+
+
+def serving(plan: Plan, cells: Sequence[StoredCell]) -> list[str]:
+    """The keys of the cells that give the plan its draws."""
+    index, wants = _Cells(plan, cells), [(box, 0) for box in plan.grid.boxes()]
+    return [cell.key for box, _ in _cell_boxes(plan, wants) for cell in index.cover(box)[0]]
+
+
+def lengthened(plan: Plan, cells: Sequence[StoredCell]) -> list[tuple[StoredCell, StoredCell]]:
+    """Each stored cell with a new one that repeats some of its values."""
+    stored = _Cells(plan, (cell for cell in cells if cell.block_size))
+    return [
+        (old, new)
+        for new in cells
+        if not new.block_size
+        for old in stored.beside(new.box)
+        if grid.overlap(old.box, new.box)
+    ]
+
+
+def whole_grid(manifest: Manifest | None, asked: Grid, cells: Sequence[StoredCell]) -> Grid:
+    """The grid of all the cells: those that were asked for now, and before."""
+    if manifest is None:
+        return asked
+    earlier = {
+        axis: manifest.grid.axes.get(axis)
+        or tuple(dict.fromkeys(value for cell in cells for value in cell.box.get(axis, ())))
+        for axis in asked.axes
+    }
+    joined = Grid(earlier, manifest.grid.ties).joined(asked)
+    axes = {}
+    for axis, values in joined.axes.items():
+        held = {value for cell in cells for value in cell.box.get(axis, ())} | set(asked.axes[axis])
+        axes[axis] = tuple(value for value in values if value in held)
+    whole = Grid(axes, joined.ties)
+    grid.check_size(whole)
+    return whole

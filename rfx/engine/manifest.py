@@ -1,0 +1,174 @@
+"""What a run is and holds, as typed values and as JSON. docs/run-format.md describes the file."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict
+
+from rfx.contract.claims import Claims
+from rfx.engine.axes import with_infinities
+from rfx.engine.grid import Box, Grid, Value, box_name
+
+FORMAT_VERSION = 2
+
+
+class Layout(TypedDict):
+    dims: dict[str, list[Value]]  # a quantity's own dimensions, with their coordinates
+    dtype: str
+
+
+class Theory(TypedDict):
+    dims: dict[str, list[Value]]
+    values: list[object]  # one for each point of the grid, last axis fastest
+
+
+class Stopping(TypedDict):
+    reduction: str
+    quantity: str
+    se: float
+    max_replicates: int
+    stages: list[int]
+    reached: bool
+
+
+class Block(NamedTuple):
+    cell: str
+    start: int
+    stop: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell}-{self.start:010d}-{self.stop:010d}.npz"
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredCell:
+    key: str  # names its blocks
+    box: Box
+    replicates: int  # the most that were ever asked for; 0 once a cell with a longer path stands in for it
+    block_size: int
+    quantities: dict[str, Layout]  # none if the cell could not be traced
+    data_digest: str | None
+    program: str | None = None  # the digest of what computed it
+    toolchain: str | None = None  # the versions and hardware under which that digest was taken
+    inputs: tuple[str, ...] = ()  # the options that the program took as inputs
+    source: str | None = None  # the file that holds the trial's text
+    recomputed: bool = False
+
+    @property
+    def name(self) -> str:
+        return box_name(self.box)
+
+    def blocks(self, replicates: int) -> list[Block]:
+        return [
+            Block(self.key, start, min(start + self.block_size, replicates))
+            for start in range(0, replicates, self.block_size)
+        ]
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    format_version: int
+    created: str
+    trial: str
+    trial_digest: str
+    params: dict[str, object]  # as `identity.described` gives them
+    described_params: list[str]
+    grid: Grid
+    seed: int
+    key_scheme: int
+    dtype: str
+    fixed: list[str]
+    data_digest: str | None
+    block_size: int
+    stopping: Stopping | None
+    streams: list[str]
+    versions: dict[str, str]
+    devices: list[str]
+    git_commit: str | None
+    inner_axes: list[str]
+    claims: Claims
+    theory: dict[str, Theory]
+    run_digest: str  # stamped on every block, so that one copied from another run is noticed
+    cells: tuple[StoredCell, ...]  # oldest first
+    replaced: tuple[StoredCell, ...] = ()  # recomputed since; their blocks stay in the folder
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def replicates(self) -> int:
+        return max(cell.replicates for cell in self.cells)
+
+    @property
+    def quantities(self) -> dict[str, Layout]:
+        return {name: layout for cell in self.cells for name, layout in cell.quantities.items()}
+
+    def counts(self) -> str:
+        """The cells' replicates, in words: a run that has grown may have more in some than in others."""
+        fewest = min(cell.replicates for cell in self.cells if cell.replicates)
+        return " to ".join(f"{count:,}" for count in dict.fromkeys([fewest, self.replicates]))
+
+    def to_json(self) -> dict[str, object]:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        cells = {
+            name: [vars(cell) | {"box": _box_to_json(cell.box)} for cell in getattr(self, name)]
+            for name in ("cells", "replaced")
+        }
+        return {
+            **fields,
+            "grid": _box_to_json(self.grid.axes),
+            "together": [_box_to_json(tie) for tie in self.grid.ties],
+            "static_axes": [axis for axis in self.grid.axes if axis not in self.inner_axes],
+            "replicates": self.replicates,
+            "quantities": self.quantities,
+            **cells,
+        }
+
+
+def _box_to_json(box: Box) -> dict[str, list[object]]:
+    """JSON has no infinity, and plain text could be a name, so it is text in a list of its own."""
+    return {
+        axis: [[str(value)] if isinstance(value, float) and math.isinf(value) else value for value in values]
+        for axis, values in box.items()
+    }
+
+
+def _box_from_json(box: Mapping[str, list[Value | list[str]]]) -> Box:
+    return {
+        axis: tuple(float(value[0]) if isinstance(value, list) else value for value in values)
+        for axis, values in box.items()
+    }
+
+
+def from_json(content: dict[str, Any]) -> Manifest:
+    """Raises KeyError, TypeError or ValueError if the content is damaged."""
+    if content["format_version"] == 1:
+        content = _from_format_1(content)
+    cells = {
+        name: tuple(
+            StoredCell(**cell | {"box": _box_from_json(cell["box"]), "inputs": tuple(cell["inputs"])})
+            for cell in content[name]
+        )
+        for name in ("cells", "replaced")
+    }
+    grid = Grid(_box_from_json(content["grid"]), tuple(map(_box_from_json, content["together"])))
+    fields = {field.name: content[field.name] for field in dataclasses.fields(Manifest)}
+    fields.update(cells, grid=grid, doubts=tuple(content["doubts"]))
+    return Manifest(**fields)
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Its cells were the combinations of the static axes, and their blocks were named by their place."""
+    grid = {axis: with_infinities(values) for axis, values in content["grid"].items()}
+    static, inner = content["static_axes"], {axis: grid[axis] for axis in content["inner_axes"]}
+    shared = {name: content[name] for name in ("replicates", "block_size", "quantities", "data_digest")}
+    cells = [
+        {
+            "key": f"{place:04d}",
+            "box": {axis: [value] for axis, value in zip(static, values, strict=True)} | inner,
+            "inputs": [],
+            **shared,
+        }
+        for place, values in enumerate(itertools.product(*(grid[axis] for axis in static)))
+    ]
+    return content | {"grid": grid, "together": [], "cells": cells, "replaced": [], "doubts": []}

@@ -1,0 +1,322 @@
+"""Everything that is checked and decided before a sweep writes or computes its first block."""
+
+import dataclasses
+import datetime
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rfx._errors import RunError, UsageError, check_choice
+from rfx.contract.claims import Claims
+from rfx.engine import facts, grid, growth, identity, machine, review
+from rfx.engine.draws import Failure
+from rfx.engine.manifest import FORMAT_VERSION, Manifest, StoredCell
+from rfx.engine.plan import Plan
+from rfx.engine.precision import Precision
+from rfx.engine.run import View, placeholder
+from rfx.engine.runners.outputs import check_names, check_same_outputs
+from rfx.engine.runners.runner import Program, Runner, replicate_bytes
+from rfx.engine.status import Targets, gaps, planned
+from rfx.engine.store import Store
+from rfx.streams.scheme import KEY_SCHEME
+
+MOST_BLOCKS = 10**6
+_BLOCK_BYTES, _BLOCK_REPLICATES = 2**24, 2**20
+
+
+class Request(NamedTuple):
+    plan: Plan
+    replicates: int
+    until: Precision | None
+    claims: Claims
+    block_size: int | None
+    recompute: bool
+
+    @property
+    def most_replicates(self) -> int:
+        return self.until.max_replicates if self.until else self.replicates
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    request: Request
+    plan: Plan  # the request's, on all the axes of the run
+    runner: Runner
+    store: Store
+    base: Manifest | None  # the run as it was found
+    manifest: Manifest  # the run with this sweep in it
+    view: View
+    targets: Targets
+    failures: dict[str, Failure]  # by key, of the wanted cells that are already known to fail
+    notes: list[str]
+
+
+def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
+    """Writes nothing."""
+    base = store.manifest()
+    if base and (differences := growth.other_randomness(base, request.plan, request.block_size)):
+        raise UsageError(
+            f"{store.folder} holds a different run. What differs: {'; '.join(differences)}. Nothing was "
+            "changed: choose another out, or restore those settings."
+        )
+    plan = growth.on_stored_axes(request.plan, base)
+    stored, found = growth.on_new_axes(base, plan) if base else [], review.Review({}, {}, {})
+    if base:
+        found = review.review(plan, runner, store, base, stored, request.recompute)
+    cells, notes = _grown(request, plan, runner, store, base, stored, found)
+    targets = dict.fromkeys(growth.serving(plan, cells), request.replicates)
+    if request.recompute:
+        targets |= {cell.key: cell.replicates for cell in cells if cell.recomputed and cell.replicates}
+    # A cell that has only ever failed is forgotten once it is not asked for, or the run could never be whole.
+    hopeless = (found.failures.keys() | store.failures().keys()) - store.listing().keys() - targets.keys()
+    cells = [cell for cell in cells if cell.key not in hopeless]
+
+    programs, failures = _describe(plan, runner, [cell for cell in cells if cell.key not in found.failures])
+    failures = {key: failure for key, failure in (failures | found.failures).items() if key in targets}
+    _check_programs(plan, cells, programs, failures, targets)
+    block_size = request.block_size or (base.block_size if base else _block_size(cells, programs))
+    cells = [
+        _with_program(
+            plan, runner, cell, programs.get(cell.key), block_size, base is None or bool(request.block_size)
+        )
+        if not cell.block_size
+        else cell
+        for cell in cells
+    ]
+    manifest = _manifest(request, plan, base, stored, cells, programs, block_size)
+    _check_size(manifest, targets, request.most_replicates)
+    if gaps(store, manifest, planned(manifest, targets), verify=False):
+        manifest = _about_to_add(manifest, plan, runner, programs, found)
+    elif base and dataclasses.replace(manifest, format_version=base.format_version) == base:
+        manifest = base  # a run that gains nothing keeps its format
+    notes += [doubt for doubt in manifest.doubts if not base or doubt not in base.doubts]
+    hidden = tuple(axis for axis in plan.grid.axes if axis not in request.plan.grid.axes)
+    view = View(plan.grid, hidden, request.replicates)
+    if request.until:  # a mistake in it should show before the work
+        placeholder(manifest, view).estimate(request.until.reduction)
+    return Prepared(request, plan, runner, store, base, manifest, view, targets, failures, notes)
+
+
+def _grown(
+    request: Request,
+    plan: Plan,
+    runner: Runner,
+    store: Store,
+    base: Manifest | None,
+    stored: Sequence[StoredCell],
+    found: review.Review,
+) -> tuple[list[StoredCell], list[str]]:
+    """The run's cells with the wanted ones among them, and what the user should be told of that."""
+    started, changes = store.listing().keys(), dict(found.changes)
+    while True:
+        lost = {key: change for key, change in changes.items() if key in started}
+        if not request.recompute:
+            review.refuse(store, stored, lost)
+        cells = growth.grown(
+            plan, stored, changes.keys(), request.replicates, len(stored) + len(base.replaced) if base else 0
+        )
+        pairs = [(old, new) for old, new in growth.lengthened(plan, cells) if old.key in started]
+        if not base or not (altered := review.altered_by_paths(plan, runner, store, base, pairs)):
+            break
+        changes |= altered
+    notes = []
+    if lost:
+        names = review.listed([cell.name for cell in stored if cell.key in lost])
+        notes.append(f"Recomputing {names}. The replaced blocks stay in the folder, unused.")
+    if pairs:
+        axes = dict.fromkeys(axis for old, new in pairs for axis in grid.longer_axes(new.box, old.box))
+        notes.append(
+            f"All the values of the path axis {' and '.join(axes)} share their work, so adding some redoes "
+            f"that work, and the stored values with it, at {review.listed([new.name for _, new in pairs])}."
+        )
+    if spanned := dict.fromkeys(
+        axis for cell in cells for axis in request.plan.grid.axes if axis not in cell.box
+    ):
+        notes.append(
+            f"Not every kind of feature map has {' or '.join(spanned)}. One that does not is computed once, "
+            "and shows the same draws all along that axis."
+        )
+    return cells, notes
+
+
+def _describe(
+    plan: Plan, runner: Runner, cells: Sequence[StoredCell]
+) -> tuple[dict[str, Program], dict[str, Failure]]:
+    live = [cell for cell in cells if cell.replicates]
+    found = dict(
+        zip((cell.key for cell in live), runner.describe([plan.cell(c.box) for c in live]), strict=True)
+    )
+    return (
+        {key: one for key, one in found.items() if isinstance(one, Program)},
+        {key: one for key, one in found.items() if isinstance(one, Failure)},
+    )
+
+
+def _check_programs(
+    plan: Plan,
+    cells: Sequence[StoredCell],
+    programs: Mapping[str, Program],
+    failures: Mapping[str, Failure],
+    targets: Targets,
+) -> None:
+    for failure in failures.values():
+        if isinstance(failure.cause, UsageError):
+            raise UsageError(f"At {failure.where}: {failure.cause}" if len(cells) > 1 else str(failure.cause))
+    if len(failures) == len(targets):
+        cause = next(iter(failures.values())).cause
+        raise RunError(
+            "\n".join(["The trial failed in every cell:", *map(str, failures.values())])
+        ) from cause
+    used = sorted({name for program in programs.values() for name in program.streams})
+    for name in plan.fixed if not failures else ():
+        check_choice("stream in fixed (the trial never asks for it):", name, used)
+    # What a trial returns may follow its data and its paths, but not its other axes.
+    first: dict[object, StoredCell] = {}
+    for cell in [cell for cell in cells if cell.key in programs]:
+        free = [values for axis, values in cell.box.items() if axis.startswith("data.")]
+        free += [tuple(sorted(cell.box.get(axis, ()))) for axis in plan.declaration.path]
+        other = first.setdefault(tuple(free), cell)
+        check_same_outputs(
+            programs[other.key].quantities,
+            programs[cell.key].quantities,
+            f"between {other.name} and {cell.name}",
+        )
+    check_names([program.quantities for program in programs.values()], plan.grid.axes)
+
+
+def _block_size(cells: Sequence[StoredCell], programs: Mapping[str, Program]) -> int:
+    """About a second's work in the costliest of the cells."""
+    limits: list[float] = [_BLOCK_REPLICATES]
+    for cell in cells:
+        if program := programs.get(cell.key):
+            draw_bytes = grid.size(cell.box) * replicate_bytes(program.quantities)
+            limits += [1 / max(program.seconds, 1e-9), _BLOCK_BYTES / draw_bytes]
+    return machine.power_of_two_below(min(limits))
+
+
+def _with_program(
+    plan: Plan, runner: Runner, cell: StoredCell, program: Program | None, block_size: int, exactly: bool
+) -> StoredCell:
+    """A new cell, filled in. One that is costlier than those that the run began with gets smaller blocks."""
+    if program and not exactly:
+        block_size = min(block_size, _block_size([cell], {cell.key: program}))
+    cell = dataclasses.replace(cell, block_size=block_size, data_digest=plan.cell(cell.box).data.digest)
+    return (
+        _signed(plan, runner, dataclasses.replace(cell, quantities=program.quantities), program)
+        if program
+        else cell
+    )
+
+
+def _signed(plan: Plan, runner: Runner, cell: StoredCell, program: Program) -> StoredCell:
+    return dataclasses.replace(
+        cell,
+        program=program.digest,
+        toolchain=runner.toolchain,
+        inputs=tuple(plan.cell(cell.box).inputs),
+        source=cell.source or plan.source_name,
+    )
+
+
+def _manifest(
+    request: Request,
+    plan: Plan,
+    base: Manifest | None,
+    stored: Sequence[StoredCell],
+    cells: Sequence[StoredCell],
+    programs: Mapping[str, Program],
+    block_size: int,
+) -> Manifest:
+    whole = growth.whole_grid(base, plan.grid, cells)
+    variants, params = facts.data_variants(plan, cells), growth.shared_params(plan)
+    keys = {cell.key for cell in cells}
+    survives = base if any(cell.key in keys for cell in stored) else None
+    streams = {name for program in programs.values() for name in program.streams}
+    described, trial_digest = identity.described(params), identity.source_digest(plan.trial)
+    essentials = [
+        plan.seed,
+        KEY_SCHEME,
+        plan.dtype,
+        plan.fixed,
+        described,
+        trial_digest,
+        facts.data_digest(variants),
+    ]
+    unchanged = base and [(c.key, c.replicates) for c in base.cells] == [(c.key, c.replicates) for c in cells]
+    doubts = survives.doubts if survives else ()
+    if survives and survives.stopping and not unchanged and request.replicates <= survives.replicates:
+        doubts += ("A stopping rule chose the count of the cells that were computed first.",)
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        created=base.created if base else datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        trial=base.trial if base else identity.trial_name(plan.trial),
+        trial_digest=base.trial_digest if base else trial_digest,
+        params=described,
+        described_params=[name for name, value in params.items() if not identity.survives_json(value)],
+        grid=whole,
+        seed=plan.seed,
+        key_scheme=KEY_SCHEME,
+        dtype=plan.dtype,
+        fixed=list(plan.fixed),
+        data_digest=facts.data_digest(variants),
+        block_size=block_size,
+        stopping=base.stopping if base and unchanged else None,
+        streams=sorted(streams.union(survives.streams if survives else ())),
+        versions=survives.versions if survives else machine.versions(),
+        devices=base.devices if base else [],
+        git_commit=survives.git_commit if survives else machine.git_commit(),
+        inner_axes=[axis for axis in plan.inner_axes if axis in whole.axes],
+        claims=facts.with_data_claims(request.claims, variants),
+        theory=facts.theory_table(plan, whole, [cell for cell in cells if cell.key in programs]),
+        run_digest=base.run_digest if base else identity.digest(repr(essentials))[:16],
+        cells=tuple(cells),
+        replaced=(*(base.replaced if base else ()), *(cell for cell in stored if cell.key not in keys)),
+        doubts=tuple(dict.fromkeys(doubts)),
+    )
+
+
+def _about_to_add(
+    manifest: Manifest, plan: Plan, runner: Runner, programs: Mapping[str, Program], found: review.Review
+) -> Manifest:
+    """Record the program that will compute the new draws, and any doubt that it is the old one."""
+    keys = {cell.key for cell in manifest.cells}
+    doubts = [
+        f"Draws were added to stored ones whose program could not be proved the same, as {reason}. Some "
+        "replicates of every stored cell were recomputed and agreed, but a rare change would go unseen."
+        for key, reason in found.unproved.items()
+        if key in keys and key not in found.failures
+    ]
+    if unchecked := [cell.name for cell in manifest.cells if cell.key in found.failures and cell.quantities]:
+        doubts.append(
+            f"Draws were added while those at {review.listed(unchecked)} failed, and went unchecked."
+        )
+    if varying := sorted({name for program in programs.values() for name in program.unrepeatable}):
+        doubts.append(
+            f"The seed does not reproduce {', '.join(varying)}: one replicate gave two results. Unless "
+            "that is meant, as for a timing, take all randomness from rng."
+        )
+    return dataclasses.replace(
+        manifest,
+        trial=identity.trial_name(plan.trial),
+        trial_digest=identity.source_digest(plan.trial),
+        cells=tuple(
+            _signed(plan, runner, cell, programs[cell.key]) if cell.key in programs else cell
+            for cell in manifest.cells
+        ),
+        doubts=tuple(dict.fromkeys([*manifest.doubts, *doubts])),
+    )
+
+
+def _check_size(manifest: Manifest, targets: Targets, replicates: int) -> None:
+    blocks = sum(-(-replicates // cell.block_size) for cell in manifest.cells if cell.key in targets)
+    if blocks > MOST_BLOCKS:
+        raise UsageError(
+            f"{replicates:,} replicates make {blocks:,} blocks, and the limit is {MOST_BLOCKS:,}: lower "
+            "replicates or raise block_size."
+        )
+    needed = replicates * math.prod(manifest.grid.shape) * replicate_bytes(manifest.quantities)
+    if needed > (free := machine.free_memory()):
+        raise UsageError(
+            f"The draws of {replicates:,} replicates take {machine.format_bytes(needed)}, and only "
+            f"{machine.format_bytes(free)} of memory is free to reduce them: lower replicates or the grid."
+        )

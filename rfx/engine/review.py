@@ -1,0 +1,112 @@
+"""Deciding which of a run's stored cells still stand, so that old and new draws are never mixed."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from rfx._errors import UsageError
+from rfx.engine import grid, growth, sameness
+from rfx.engine.draws import Failure
+from rfx.engine.manifest import Manifest, StoredCell
+from rfx.engine.plan import Plan
+from rfx.engine.runners.runner import Runner
+from rfx.engine.store import Store
+
+_MOST_NAMED = 12
+
+
+class Review(NamedTuple):
+    """Each by the cell's key."""
+
+    changes: dict[str, str]
+    unproved: dict[str, str]  # why a cell that agreed where it was recomputed may still have changed
+    failures: dict[str, Failure]  # cells that could not be checked
+
+
+def review(
+    plan: Plan, runner: Runner, store: Store, manifest: Manifest, cells: Sequence[StoredCell], recompute: bool
+) -> Review:
+    """Check every cell, also those that this sweep does not ask for: the folder describes them together."""
+    started, result = store.listing(), Review({}, {}, {})
+    other_params = growth.changed_params(manifest, plan, cells)
+    if not recompute:
+        refuse(store, cells, {key: text for key, text in other_params.items() if key in started})
+    result.changes.update(
+        {cell.key: "how the trial declares its axes" for cell in cells if len(plan.split(cell.box)) > 1}
+    )
+    checked = [cell for cell in cells if cell.replicates and cell.key not in result.changes]
+    now = [plan.cell(cell.box, cell.inputs) for cell in checked]
+    probes = []
+    for stored, cell, program in zip(checked, now, runner.describe(now), strict=True):
+        if isinstance(program, Failure):
+            result.failures[stored.key] = program
+            continue
+        change, unproved = sameness.by_program(stored, cell, program, runner.toolchain)
+        if stored.key in other_params and (change or unproved):
+            change = other_params[stored.key]
+        if stored.key not in started and not runner.toolchain and stored.program != program.digest:
+            change = "the trial"  # there is nothing to compare with, and another command may be computing it
+        if change:
+            result.changes[stored.key] = change
+        elif unproved and stored.key in started:
+            result.unproved[stored.key] = unproved
+            probes.append(sameness.Probe(stored, cell, program.unrepeatable))
+    for probe, found in zip(probes, sameness.by_recomputing(store, manifest, runner, probes), strict=True):
+        if isinstance(found, Failure):
+            result.failures[probe.stored.key] = found
+        elif found:
+            result.changes[probe.stored.key] = found
+    return result
+
+
+def altered_by_paths(
+    plan: Plan,
+    runner: Runner,
+    store: Store,
+    manifest: Manifest,
+    pairs: Sequence[tuple[StoredCell, StoredCell]],
+) -> dict[str, str]:
+    """The stored cells whose values would change, each being paired with a new one of a longer path."""
+    longer = [plan.cell(new.box) for _, new in pairs]
+    probes = [
+        sameness.Probe(stored, cell, program.unrepeatable)
+        for (stored, _), cell, program in zip(pairs, longer, runner.describe(longer), strict=True)
+        if not isinstance(program, Failure)
+    ]
+    altered = {}
+    for probe, found in zip(probes, sameness.by_recomputing(store, manifest, runner, probes), strict=True):
+        if isinstance(found, str):
+            axes = " and ".join(grid.longer_axes(probe.cell.box, probe.stored.box))
+            altered[probe.stored.key] = (
+                f"with more values of {axes}, {found}, so the trial's results depend on which values of "
+                f"{axes} it is given together"
+            )
+    return altered
+
+
+def refuse(store: Store, cells: Sequence[StoredCell], changes: Mapping[str, str]) -> None:
+    """Stop, if there are any changes, and say which cells they touch."""
+    if not changes:
+        return
+    names = collections.defaultdict(list)
+    for cell in cells:
+        if cell.key in changes:
+            names[changes[cell.key]].append(cell.name)
+    lines = [f"  At {listed(where)}: {change}." for change, where in list(names.items())[:_MOST_NAMED]]
+    raise UsageError(
+        "\n".join(
+            [
+                f"{store.folder} holds draws that this sweep would not give, in {len(changes):,} of its "
+                f"{len(cells):,} stored cells. What differs:",
+                *lines,
+                "Nothing was changed. Set recompute=true to compute just those cells again, or undo the "
+                "change, or choose another out.",
+            ]
+        )
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    names = list(dict.fromkeys(names))
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return "; ".join(names[:_MOST_NAMED]) + more

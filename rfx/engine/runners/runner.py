@@ -1,0 +1,91 @@
+"""What the driver asks of a runner, and what the runners share."""
+
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from rfx.engine.draws import Draws, Failure
+from rfx.engine.manifest import Layout
+from rfx.engine.plan import Cell
+
+
+class Program(NamedTuple):
+    """What a runner can tell of a cell before computing it."""
+
+    digest: str
+    quantities: dict[str, Layout]
+    streams: frozenset[str]
+    seconds: float  # for a replicate on one core, roughly
+    # Why equal digests do not prove equal draws, if they do not.
+    opaque: str | None = None
+    # Quantities that come out differently each time, such as a timing.
+    unrepeatable: frozenset[str] = frozenset()
+
+
+class Task(NamedTuple):
+    cell: Cell
+    replicates: Sequence[range]
+    batch: int | None = None  # to round as stored draws did
+
+
+class Footprint(NamedTuple):
+    compilations: int
+    memory: str
+
+
+class Runner(Protocol):
+    # Under one toolchain, two digests differ only if the programs do. None if that never holds.
+    toolchain: str | None
+
+    def describe(self, cells: Sequence[Cell]) -> list[Program | Failure]: ...
+
+    def admit(self, cells: Sequence[Cell]) -> Footprint:
+        """Refuse cells that cannot fit in memory."""
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Draws | Failure]]:
+        """Each task's place with its draws, piece by piece and in order. A failure ends only its own task."""
+
+
+class Chunks:
+    """Deals a task's replicates out in chunks that take about a set time, and end together on all workers."""
+
+    def __init__(
+        self, replicates: Sequence[range], *, workers: int, unit: int, most: int, seconds: float
+    ) -> None:
+        self._ranges = collections.deque(replicates)
+        self._workers, self._unit, self._most, self._seconds = workers, unit, most, seconds
+        self._left, self._size = sum(map(len, replicates)), unit
+
+    def timed(self, count: int, seconds: float) -> None:
+        affordable = min(self._seconds * count / max(seconds, 1e-6), 16 * self._size, self._most)
+        self._size = max(1, int(affordable) // self._unit) * self._unit
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        while self._left:
+            fair = -(-self._left // (2 * self._workers * self._unit)) * self._unit
+            count, parts = min(self._size, fair, self._left), []
+            self._left -= count
+            while count:
+                whole = self._ranges.popleft()
+                taken, rest = whole[:count], whole[count:]
+                if rest:
+                    self._ranges.appendleft(rest)
+                parts.append(np.arange(taken.start, taken.stop, dtype=np.uint32))
+                count -= len(taken)
+            yield np.concatenate(parts)
+
+
+def replicate_bytes(quantities: Mapping[str, Layout]) -> int:
+    """Of one replicate at one point of the grid."""
+    return sum(
+        np.dtype(layout["dtype"]).itemsize * int(np.prod([len(values) for values in layout["dims"].values()]))
+        for layout in quantities.values()
+    )
+
+
+def after(replicates: Sequence[range], draws: Draws) -> list[range]:
+    """What is left of a task's ascending replicates once it has got as far as these draws."""
+    done = int(draws.replicates[-1]) + 1
+    return [range(max(span.start, done), span.stop) for span in replicates if span.stop > done]

@@ -1,0 +1,120 @@
+"""Whether the trial as it is now would give the draws that a run has stored."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rfx.engine import grid
+from rfx.engine.draws import Draws, Failure, agree, joined
+from rfx.engine.manifest import Manifest, StoredCell
+from rfx.engine.plan import Cell
+from rfx.engine.runners.runner import Program, Runner, Task
+from rfx.engine.store import DamagedBlock, Listing, Store
+
+_FEW = 3
+
+
+class Verdict(NamedTuple):
+    change: str | None = None  # what differs
+    unproved: str | None = None  # why only recomputing can tell
+
+
+def by_program(stored: StoredCell, cell: Cell, program: Program, toolchain: str | None) -> Verdict:
+    """What can be told without computing anything."""
+    if stored.data_digest != cell.data.digest:
+        return Verdict(change="the data")
+    dims = [{name: layout["dims"] for name, layout in one.quantities.items()} for one in (stored, program)]
+    if dims[0] != dims[1]:
+        return Verdict(change="the quantities that the trial returns")
+    if stored.program == program.digest:
+        return Verdict(unproved=program.opaque)
+    if toolchain and stored.toolchain == toolchain:
+        return Verdict(change="the trial, a function that it calls, or a value that it closes over")
+    return Verdict(unproved=program.opaque or "they come from other versions or hardware")
+
+
+class Probe(NamedTuple):
+    """Stored draws, and a cell that should give them again wherever the two overlap."""
+
+    stored: StoredCell
+    cell: Cell
+    unrepeatable: frozenset[str]
+
+
+def by_recomputing(
+    store: Store, manifest: Manifest, runner: Runner, probes: Sequence[Probe]
+) -> list[str | Failure | None]:
+    """For each probe, what differs in some of its replicates, or why they could not be computed."""
+    listing = store.listing()
+    samples = {
+        place: sample
+        for place, probe in enumerate(probes)
+        if (sample := _witnesses(store, manifest, probe.stored, listing))
+    }
+    changes: dict[int, str | Failure | None] = {}
+    for as_stored in (False, True):  # an ill-conditioned trial magnifies the rounding of another batch size
+        tasks = [
+            Task(
+                probes[place].cell,
+                [range(number, number + 1) for number in sample.replicates.tolist()],
+                sample.environment["batch"] if as_stored else None,
+            )
+            for place, sample in samples.items()
+        ]
+        for (place, sample), fresh in zip(list(samples.items()), collected(runner, tasks), strict=True):
+            changes[place] = (
+                fresh if isinstance(fresh, Failure) else _change(probes[place], sample, fresh, manifest)
+            )
+            if not changes[place] or isinstance(fresh, Failure) or _batch(fresh) == _batch(sample):
+                del samples[place]
+    return [changes.get(place) for place in range(len(probes))]
+
+
+def _batch(draws: Draws) -> int:
+    return draws.environment["batch"]
+
+
+def collected(runner: Runner, tasks: Sequence[Task]) -> list[Draws | Failure]:
+    """All of each task's draws."""
+    pieces: list[list[Draws]] = [[] for _ in tasks]
+    failures = {}
+    for place, outcome in runner.run(tasks):
+        if isinstance(outcome, Failure):
+            failures[place] = outcome
+        else:
+            pieces[place].append(outcome)
+    return [failures.get(place) or joined(parts) for place, parts in enumerate(pieces)]
+
+
+def _witnesses(store: Store, manifest: Manifest, cell: StoredCell, listing: Listing) -> Draws | None:
+    """The first stored replicates: a few, or up to a block and a tenth of the cell. Also one that raised."""
+    blocks = list(listing.get(cell.key, {}).values())
+    wanted = max(
+        _FEW, min(sum(block.stop - block.start for block in blocks) // 10 - _FEW, cell.block_size, 1000)
+    )
+    parts: list[Draws] = []
+    for block in blocks:
+        if (left := wanted - sum(map(len, parts))) <= 0 and joined(parts).errors:
+            break
+        try:
+            draws = store.read(manifest, cell, block)
+        except DamagedBlock:
+            continue
+        if left > 0:
+            parts.append(draws[:left])
+        if draws.errors and not joined(parts).errors:
+            row = min(draws.errors) - block.start
+            parts.append(draws[row : row + 1])
+    return joined(parts) if parts else None
+
+
+def _change(probe: Probe, stored: Draws, fresh: Draws, manifest: Manifest) -> str | None:
+    if odd := stored.errors.keys() ^ fresh.errors.keys():
+        return f"replicate {min(odd)} {'now raises' if min(odd) in fresh.errors else 'no longer raises'}"
+    in_stored, in_fresh = grid.places(probe.stored.box, probe.cell.box)
+    for name in [name for name in stored.values if name in fresh.values and name not in probe.unrepeatable]:
+        same = agree(stored.with_nan(name)[:, in_stored], fresh.with_nan(name)[:, in_fresh], manifest.dtype)
+        if not same.all():
+            return f"replicate {stored.replicates[np.argwhere(~same)[0][0]]} now gives another {name}"
+    return None

@@ -1,0 +1,117 @@
+"""The data of each cell: given once, or loaded for each value of axes such as `data.dim`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rfx._errors import UsageError, check_options
+from rfx.contract.claims import Claims, checked
+from rfx.engine import identity
+from rfx.engine.grid import Value
+from rfx.engine.settings import UNSET, value_of
+
+
+class Data(NamedTuple):
+    value: object  # for a JAX trial, a pytree of NumPy arrays
+    digest: str | None
+
+    def claims(self) -> Claims:
+        claims = getattr(self.value, "claims", None)
+        return checked(claims() if callable(claims) else None)
+
+
+class DataSource:
+    """`data=`, as the data itself or as a function that makes it from options."""
+
+    def __init__(self, given: object, dtype: str, *, for_jax: bool) -> None:
+        self.given, self._dtype, self._for_jax = given, dtype, for_jax
+        self._loaded: dict[frozenset[tuple[str, Value]], Data] = {}
+
+    def at(self, point: Mapping[str, Value]) -> Data:
+        options = {
+            axis.removeprefix("data."): value
+            for axis, value in point.items()
+            if axis.startswith("data.") and value != UNSET
+        }
+        if (key := frozenset(options.items())) not in self._loaded:
+            self._loaded[key] = self._prepared(self._made(options))
+        return self._loaded[key]
+
+    def default(self, axis: str) -> Value:
+        """The option's value where no axis sets it."""
+        loader = self._loader()
+        defaults = {
+            name: parameter.default
+            for name, parameter in inspect.signature(loader).parameters.items()
+            if parameter.default is not parameter.empty
+        }
+        return value_of(axis, {"data": defaults | getattr(loader, "keywords", {})})
+
+    def _is_function(self) -> bool:
+        return inspect.isroutine(self.given) or isinstance(self.given, functools.partial)
+
+    def _loader(self) -> Callable[..., object]:
+        from rfx import data
+
+        if isinstance(self.given, data.Teacher):
+            return functools.partial(data.teacher, dim=self.given.dim, function=self.given.function)
+        if callable(self.given) and self._is_function():
+            return self.given
+        raise UsageError(
+            "An axis sets an option of the data, so data= must be what makes it from its options: write "
+            "data=rfx.data.teacher, say, or data=functools.partial(rfx.data.table, path, target='y')."
+        )
+
+    def _made(self, options: dict[str, Value]) -> object:
+        if not options and not self._is_function():
+            return self.given
+        check_options("key in grid.data:", self._loader(), options)
+        return self._loader()(**options)
+
+    def _prepared(self, data: object) -> Data:
+        if data is None:
+            return Data(None, None)
+        import jax
+
+        if self._for_jax:
+            data = jax.tree_util.tree_map_with_path(
+                lambda path, leaf: _array("data" + jax.tree_util.keystr(path), leaf, self._dtype), data
+            )
+        structure = repr(identity.described(jax.tree.map(lambda _: None, data)))
+        return Data(data, identity.arrays_digest(structure, list(map(_content, jax.tree.leaves(data)))))
+
+
+def _content(leaf: object) -> np.ndarray:
+    """An array whose bytes stand for the leaf, which a Python trial may also take as a table or as text."""
+    import pandas as pd
+
+    if isinstance(leaf, pd.DataFrame | pd.Series):
+        names = pd.util.hash_array(np.array(pd.DataFrame(leaf).columns.map(str), object))
+        return np.concatenate([names, pd.util.hash_pandas_object(leaf)])
+    if (array := np.asarray(leaf)).dtype != object:
+        return array
+    import joblib
+
+    return np.array(joblib.hash(leaf))
+
+
+def _array(name: str, leaf: object, dtype: str) -> np.ndarray:
+    from rfx._numerics import as_numpy
+
+    array = as_numpy(leaf)
+    if array.dtype.kind not in "biufc":
+        raise UsageError(
+            f"{name} holds {array.dtype} values. Data must be numbers: see rfx.data.table for text columns."
+        )
+    if array.dtype.kind == "f":
+        return array.astype(dtype, copy=False)
+    if dtype == "float32" and array.dtype.kind in "iu" and array.dtype.itemsize == 8:
+        if not np.array_equal(narrow := array.astype(np.int32), array):
+            raise UsageError(
+                f"{name} holds integers beyond 32 bits, which dtype=float32 would wrap: use float64."
+            )
+        return narrow
+    return array

@@ -1,0 +1,145 @@
+"""A run is never mixed from two programs."""
+
+import runpy
+
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+import pytest
+import scipy.stats
+import xarray as xr
+from helpers import assert_within, snapshot
+
+import rfx
+
+STUDY = """
+import jax, jax.numpy as jnp, jax.random as jr, numpy as np
+TABLE = np.ones(1000)
+KEY = jr.key(1)
+LIMIT = 9.0
+def first(x):
+    return 1 * x
+@jax.jit
+def second(x):
+    return jax.lax.cond(x > LIMIT, lambda: jnp.asarray(TABLE)[999] + jr.normal(KEY), lambda: x)
+def trial(rng, *, method):
+    x = 1 + jr.normal(rng["data"])
+    return {"x": {"first": first, "second": second}[method](x)}
+"""
+
+
+def sweep(out, trial, **options):
+    defaults = {"replicates": 8, "seed": 0, "grid": {"method": ["first", "second"]}, "block_size": 4}
+    return rfx.sweep(trial, out=out, **defaults | options)
+
+
+@pytest.fixture
+def study(tmp_path):
+    def edited(old="", new=""):
+        assert old in STUDY
+        path = tmp_path / f"study_{len(list(tmp_path.glob('*.py')))}.py"
+        path.write_text(STUDY.replace(old, new))
+        return runpy.run_path(str(path))["trial"]
+
+    return edited
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cell"),
+    [
+        ("1 * x", "10 * x", "first"),
+        # None of these changes a draw that is stored, or is likely ever to be computed.
+        ("LIMIT = 9.0", "LIMIT = 9.000000001", "second"),
+        ("np.ones(1000)", "np.r_[np.ones(999), 2]", "second"),
+        ("jr.key(1)", "jr.key(2)", "second"),
+    ],
+)
+def test_an_edit_is_refused_without_computing_and_only_its_cell_is_recomputed(
+    tmp_path, study, computed, old, new, cell
+):
+    out = tmp_path / "run"
+    sweep(out, study())
+    before, edited = snapshot(out), study(old, new)
+    computed.clear()
+    with pytest.raises(rfx.UsageError, match=f"(?s)1 of its 2 stored cells.*At method={cell}: the trial"):
+        sweep(out, edited, replicates=12)
+    assert snapshot(out) == before and not computed
+    mended = sweep(out, edited, recompute=True)
+    assert computed == [({"method": (cell,)}, number) for number in range(8)]
+    assert all(path.read_bytes() == content for path, content in before.items() if path.suffix == ".npz")
+    xr.testing.assert_allclose(mended.draws, sweep(None, edited).draws)
+    xr.testing.assert_identical(rfx.load(out).draws, mended.draws)
+
+
+def test_a_cell_that_is_not_asked_for_is_checked_too(tmp_path, study):
+    sweep(tmp_path / "run", study(), grid={"method": ["first"]})
+    with pytest.raises(rfx.UsageError, match="At method=first"):
+        sweep(tmp_path / "run", study("1 * x", "10 * x"), grid={"method": ["second"]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("    x = 1 +", "    # A comment.\n\n    x = 1 +"),
+        ("(x):\n    return 1 * x", "(draw):\n    unused = jnp.sin(draw)\n    return 1 * draw"),
+    ],
+)
+def test_an_edit_that_leaves_the_program_alone_is_no_change(tmp_path, study, computed, old, new):
+    sweep(tmp_path / "run", study())
+    computed.clear()
+    run = sweep(tmp_path / "run", study(old, new), replicates=9)
+    assert [number for _, number in computed] == [8, 8] and not run.manifest["doubts"]
+
+
+def test_the_trials_text_is_stored(tmp_path):
+    sweep(tmp_path, lambda rng, method: {"x": 1.0})
+    (source,) = (tmp_path / "source").iterdir()
+    assert "def test_the_trials_text_is_stored" in source.read_text("utf-8")
+
+
+def test_other_versions_are_checked_by_recomputing_and_leave_a_doubt(tmp_path, study, computed, monkeypatch):
+    out = tmp_path / "run"
+    sweep(out, study(), replicates=200, block_size=64)
+    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
+    with pytest.raises(rfx.UsageError, match="At method=first: replicate 0 now gives another x"):
+        sweep(out, study("1 * x", "1.0001 * x"), replicates=201, block_size=64)
+    computed.clear()
+    sweep(out, study("1 * x", "x / 2 + x / 2"), replicates=201, block_size=64)
+    checked = [box for box, number in computed if number < 200]
+    assert 3 <= len(checked) <= 20 and all(box == {"method": ("first",)} for box in checked)
+    assert "could not be proved the same" in rfx.load(out).estimate(rfx.reduce.mean("x")).contract.validity
+
+
+def test_randomness_from_outside_the_streams_is_refused_but_a_seeded_design_is_not(tmp_path):
+    def frozen(rng, *, method):
+        extra = scipy.stats.skewnorm.rvs(5, size=10) if method == "second" else 0
+        return {"x": jnp.mean(jr.normal(rng["data"], (10,)) + extra)}
+
+    with pytest.raises(rfx.UsageError, match="At method=second: .*outside its streams"):
+        sweep(tmp_path / "run", frozen)
+    assert not (tmp_path / "run").exists()
+    design = sweep(None, lambda rng: {"x": np.random.default_rng(0).normal()}, grid={}).draws.x
+    assert (design == np.random.default_rng(0).normal()).all()
+
+
+def test_a_tracing_error_points_to_python_trials():
+    with pytest.raises(rfx.RunError, match='backend="python"'):
+        sweep(None, lambda rng: {"a": scipy.stats.gamma.fit(jr.gamma(rng["data"], 2.0, (9,)))[0]}, grid={})
+
+
+def test_callbacks_get_float64_and_are_checked_by_recomputing(tmp_path):
+    def with_callback(function):
+        def trial(rng):
+            x = jr.normal(rng["data"])
+            return {"x": x, "y": jax.pure_callback(function, x, x, vmap_method="sequential")}
+
+        return trial
+
+    for _ in range(3):  # which thread runs a callback varies
+        run = sweep(tmp_path, with_callback(np.asarray), grid={}, replicates=300, block_size=50)
+        np.testing.assert_array_equal(run.draws.y, run.draws.x)
+    assert not jax.config.jax_enable_x64
+    assert_within(run.estimate(rfx.reduce.mean("y")), 0)
+    with pytest.raises(rfx.UsageError, match="now gives another y"):
+        sweep(tmp_path, with_callback(np.negative), grid={}, replicates=400, block_size=50)
