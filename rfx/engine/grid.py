@@ -49,8 +49,9 @@ class Grid:
         return mask
 
     def joined(self, asked: "Grid") -> "Grid":
-        """This grid and a later one, which has at least the same axes."""
-        axes = {axis: union(self.axes.get(axis, ()), values) for axis, values in asked.axes.items()}
+        """This grid and a later one with at least its axes, which sets the order if it has all the values."""
+        order = asked.axes if contains(asked.axes, self.axes) else self.axes | asked.axes
+        axes = {axis: union(self.axes.get(axis, ()), asked.axes[axis]) for axis in order}
         ties = []
         for earlier, later in itertools.product(self.ties, asked.ties):
             if set(earlier) == set(later):

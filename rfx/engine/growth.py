@@ -235,7 +235,7 @@ def whole_grid(manifest: Manifest | None, asked: Grid, cells: Sequence[StoredCel
     earlier = {
         axis: manifest.grid.axes.get(axis)
         or tuple(dict.fromkeys(value for cell in cells for value in cell.box.get(axis, ())))
-        for axis in asked.axes
+        for axis in manifest.grid.axes | asked.axes
     }
     joined = Grid(earlier, manifest.grid.ties).joined(asked)
     axes = {}

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 import yaml
+from matplotlib.figure import Figure
 
 import rfx
 
@@ -26,7 +27,7 @@ def trial(rng, *, a=1, b=1, features=None, data=None):
 @pytest.fixture
 def study(cli, monkeypatch):
     monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
-    monkeypatch.setattr("rfx.plot.save", lambda *_: None)
+    monkeypatch.setattr("rfx.plot.figure", lambda *_, **__: Figure((1, 1)))  # drawing takes the most time
     Path("study.py").write_text(TRIAL)
     Path("study.yaml").write_text("trial: study:trial\nreplicates: 12\nblock_size: 4\ngrid: {a: [1, 2]}\n")
     return lambda *arguments: cli("sweep", "study.yaml", "out=run", *arguments)
@@ -82,7 +83,7 @@ def test_an_inherited_parameter_becomes_an_axis_and_the_reverse(cli):
     Path("mine.yaml").write_text(
         "defaults: [double_descent]\ngrid: {ridge: [0, 0.01]}\nparams: {width: 5, n_train: 8}\n"
     )
-    cli("sweep", "mine.yaml", "replicates=2", "params.n_test=9", "out=run").ok()
+    cli("sweep", "mine.yaml", "replicates=2", "params.n_test=9", "params.kernel_limit=false", "out=run").ok()
     assert rfx.load("run").manifest["grid"] == {"ridge": [0, 0.01]}
 
 

@@ -37,6 +37,7 @@ def test_a_newer_format_is_refused(tmp_path):
         rfx.load(tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "growth"), [("descent", "grid.width=[10,20,30,60]"), ("shift", "grid.shift=[0,0.5,1]")]
 )
@@ -62,6 +63,7 @@ def test_a_built_in_run_of_format_1_is_read_replayed_and_grown(cli, monkeypatch,
     xr.testing.assert_allclose(grown.draws, rfx.load("fresh").draws, rtol=1e-8, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_kill_during_the_migration_leaves_the_old_run(cli, monkeypatch):
     folder = shutil.copytree(FIXTURES / "format_1_shift", Path("run"))
     stored, replace = rfx.load(folder).draws, os.replace

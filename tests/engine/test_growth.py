@@ -1,6 +1,7 @@
 """A stored run grows, and stays what a fresh run would be."""
 
 import contextlib
+import functools
 import itertools
 import os
 
@@ -32,14 +33,18 @@ def sweep(out, function=trial, **options):
     return rfx.sweep(function, **{"replicates": 6, "seed": 0, "block_size": 4, "out": out, **options})
 
 
+@functools.cache
+def normals():
+    return sweep(None, lambda rng: {"z": jr.normal(rng["data"])}, replicates=40).draws.z
+
+
 def assert_right(run, **pinned):
     """Against the formula, for every draw that the run has."""
-    normals = sweep(None, lambda rng: {"z": jr.normal(rng["data"])}, replicates=run.draws.sizes["replicate"])
     a, b, c = (
         run.draws.coords.get(name, pinned.get(name, default))
         for name, default in zip("abc", (1, 2, 3), strict=True)
     )
-    error = abs(run.draws.x - (a * normals.draws.z + 10 * b + 100 * c))
+    error = abs(run.draws.x - (a * normals() + 10 * b + 100 * c))
     assert float(error.max()) < 1e-12
 
 
@@ -75,8 +80,9 @@ def test_a_parameter_becomes_an_axis_and_back(tmp_path, computed, axis, params):
     first = sweep(tmp_path, params=params)
     stored, others = params.get(axis, "abc".index(axis) + 1), {k: v for k, v in params.items() if k != axis}
     computed.clear()
-    assert_right(sweep(tmp_path, grid={axis: [9]}, params=others), **others)
+    grown = sweep(tmp_path, grid={axis: [9]}, params=others)
     assert axis == "c" or {box[axis] for box, _ in computed} == {(9,)}
+    assert_right(grown, **others)
     assert rfx.load(tmp_path).manifest["grid"] == {axis: [stored, 9]}
     computed.clear()
     again = sweep(tmp_path, params=params)
@@ -170,7 +176,10 @@ def python_line(rng, *, a=1, b=2, c=3):
 
 @pytest.mark.parametrize(
     ("function", "seed"),
-    [*((python_line, seed) for seed in range(12)), *((trial, seed) for seed in range(2))],
+    [
+        *((python_line, seed) for seed in range(12)),
+        *(pytest.param(trial, seed, marks=pytest.mark.slow) for seed in range(2)),
+    ],
 )
 def test_any_mix_of_growing_sharding_and_killing_ends_as_one_fresh_run(tmp_path, monkeypatch, function, seed):
     random, replace = np.random.default_rng(seed), os.replace
@@ -223,10 +232,10 @@ BOXES = st.fixed_dictionaries(
 @given(BOXES, BOXES)
 def test_box_arithmetic_agrees_with_sets_of_points(first, second):
     def points(box):
-        return list(itertools.product(*(box[axis] for axis in "abc")))
+        return [frozenset(zip(box, values, strict=True)) for values in itertools.product(*box.values())]
 
     left = [point for box in grid.without(first, second) for point in points(box)]
-    assert sorted(left) == sorted(set(points(first)) - set(points(second)))
+    assert len(set(left)) == len(left) and set(left) == set(points(first)) - set(points(second))
     in_first, in_second = grid.places(first, second)
     shared = [points(first)[place] for place in in_first]
     assert shared == [points(second)[place] for place in in_second]

@@ -27,6 +27,7 @@ from rfx.engine.runners.runner import Chunks, Footprint, Program, Task, after
 from rfx.engine.runners.tracing import TracedCell, operands, trace
 
 _KEPT = 8  # programs, traced or compiled
+_TRACES_BETWEEN_CLEARINGS = 200
 _CHUNK_SECONDS = 0.5  # a kill loses about this much work on each core
 _NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 _PYTHON_ADVICE = (
@@ -61,7 +62,7 @@ class JaxRunner:
     def __init__(self, plan: Plan, resources: Resources, replicates: int, *, progress: bool) -> None:
         """Batches are sized for that many replicates, however few are left, so that they round alike."""
         self._plan, self._resources, self._replicates = plan, resources, replicates
-        self._progress = progress
+        self._progress, self._trace_count = progress, itertools.count(1)
         self._known: dict[str, _Known | Failure] = {}
         self._needs_values: set[str] = set()  # signatures whose trial cannot take its options as inputs
         self._traced: dict[str, TracedCell] = {}
@@ -98,7 +99,7 @@ class JaxRunner:
         return dataclasses.replace(cell, inputs={}) if _signature(cell) in self._needs_values else cell
 
     def _examine(self, cell: Cell) -> _Known:
-        traced = trace(self._plan, cell)
+        traced = self._trace(cell)
         fingerprint = Fingerprint(traced)
         if not identity.trial_name(self._plan.trial).startswith("rfx.trials."):  # those are tested for it
             self._trace_again(cell, fingerprint.digest)
@@ -113,8 +114,14 @@ class JaxRunner:
         )
         return _Known(program, work.total_bytes)
 
+    def _trace(self, cell: Cell) -> TracedCell:
+        # JAX keeps what it has traced and lowered for thousands of shapes: megabytes for each cell.
+        if next(self._trace_count) % _TRACES_BETWEEN_CLEARINGS == 0:
+            jax.clear_caches()
+        return trace(self._plan, cell)
+
     def _trace_again(self, cell: Cell, digest: str) -> TracedCell:
-        traced = trace(self._plan, cell)
+        traced = self._trace(cell)
         if Fingerprint(traced).digest != digest:
             raise UsageError(
                 "Two traces of the trial differ, so it draws random numbers from outside its streams, or "
