@@ -32,6 +32,7 @@ memory: null
 shard: null
 dry_run: false
 recompute: false
+forget_unfinished: false
 compile_cache: true
 
 hydra:

@@ -3,7 +3,7 @@
 import argparse
 import collections
 
-from rfx.engine.status import gaps, planned, whole
+from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore
 
 _MOST_CELLS = 30
@@ -12,7 +12,7 @@ _MOST_CELLS = 30
 def show_status(options: argparse.Namespace) -> None:
     store = FolderStore(options.run)
     manifest = store.existing()
-    blocks = planned(manifest, whole(manifest))
+    blocks = planned(manifest, manifest.targets())
     found = gaps(store, manifest, blocks)
     damaged, missing = [gap for gap in found if gap.damaged], [gap for gap in found if not gap.damaged]
     unfinished = {gap.cell.key for gap in missing}

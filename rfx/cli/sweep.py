@@ -19,7 +19,7 @@ from rfx.engine.manifest import Manifest
 from rfx.engine.plan import make_plan
 from rfx.engine.preparation import Prepared, prepare
 from rfx.engine.run import Run, View, assemble, placeholder
-from rfx.engine.status import gaps, planned, whole
+from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore
 from rfx.plot._figure import resolve
 
@@ -75,7 +75,10 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
     request = driver.make_request(
         plan,
         until=experiment.precision(config["until"]),
-        **{key: config[key] for key in ("replicates", "claims", "block_size", "recompute")},
+        **{
+            key: config[key]
+            for key in ("replicates", "claims", "block_size", "recompute", "forget_unfinished")
+        },
     )
     # A login node may lack the device that the tasks will have.
     device = None if on_login_node else config["device"]
@@ -100,7 +103,7 @@ def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> N
         _write_config(store, sweep, config)
         if is_whole:
             results.write_results(run, estimates, config, store.folder)
-        elif not gaps(store, manifest, planned(manifest, whole(manifest))):
+        elif not gaps(store, manifest, planned(manifest, manifest.targets())):
             everything = assemble(store, manifest, View(manifest.grid))
             results.write_results(everything, results.estimates_of(everything, config), config, store.folder)
         else:
@@ -117,7 +120,7 @@ def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> N
 
 def _is_whole(run: Run, manifest: Manifest) -> bool:
     same_cells = [cell.key for cell in manifest.cells] == [cell.key for cell in run._stored.cells]
-    same_counts = {cell.replicates for cell in manifest.cells} <= {0, run.manifest["replicates"]}
+    same_counts = set(manifest.targets().values()) == {run.manifest["replicates"]}
     return same_cells and same_counts and run._view.grid == manifest.grid and not run._view.hidden
 
 
@@ -170,10 +173,10 @@ def _filled_in(config: Config, sweep: Prepared, grid: Grid) -> Config:
     for axis, written in config["grid"].items():
         if written != "auto" and axes[axis] == list(sweep.request.plan.grid.listed()[axis]):
             axes[axis] = written  # a range stays a range
-    params = {name: value for name, value in sweep.plan.params.items() if name not in axes}
+    params = {name: value for name, value in sweep.request.plan.params.items() if name not in axes}
     if config["features"] or "features" not in config["params"]:
         params.pop("features", None)
-    where = {"out": None, "shard": None, "cluster": {"kind": "local"}}
+    where = {"out": None, "shard": None, "forget_unfinished": False, "cluster": {"kind": "local"}}
     together = {"together": [list(tie) for tie in grid.ties], "block_size": sweep.manifest.block_size}
     return plain(config | where | together) | {"grid": axes, "params": params}
 

@@ -60,13 +60,13 @@ def joined(parts: Sequence[Draws]) -> Draws:
     )
 
 
-def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str) -> np.ndarray:
+def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str, *, noise: bool = True) -> np.ndarray:
     """Elementwise. An ill-conditioned fit amplifies rounding, so only two fifths of the digits count."""
     stored, fresh = np.asarray(stored, float), np.asarray(fresh, float)
     eps = float(np.finfo(dtype).eps)
     finite = np.abs(stored[np.isfinite(stored)])
     # A value that is only rounding noise, such as an interpolating fit's loss, is judged by its neighbours.
-    floor = eps + 1e3 * eps * finite.max(initial=0)
+    floor = eps + 1e3 * eps * finite.max(initial=0) if noise else 0
     return np.isclose(fresh, stored, rtol=eps**0.4, atol=floor, equal_nan=True)
 
 

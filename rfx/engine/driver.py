@@ -40,6 +40,7 @@ def make_request(
     block_size: object = None,
     until: Precision | None = None,
     recompute: object = False,
+    forget_unfinished: object = False,
 ) -> Request:
     count = whole_number("replicates", replicates, 1, MOST_REPLICATES)
     if until is not None and not isinstance(until, Precision):
@@ -49,7 +50,15 @@ def make_request(
             f"until.max_replicates is {until.max_replicates}, below replicates={count}: raise it."
         )
     size = None if block_size is None else whole_number("block_size", block_size, 1, MOST_REPLICATES)
-    return Request(plan, count, until, checked(claims), size, flag("recompute", recompute))
+    return Request(
+        plan,
+        count,
+        until,
+        checked(claims),
+        size,
+        flag("recompute", recompute),
+        flag("forget_unfinished", forget_unfinished),
+    )
 
 
 def make_runner(
@@ -99,8 +108,12 @@ def commit(sweep: Prepared) -> Prepared:
     """Create the run, or join it. If another command got there first, prepare again on top of its work."""
     while sweep.store.update(_replacing(sweep.base, sweep.manifest)) != sweep.manifest:
         sweep = prepare(sweep.request, sweep.runner, sweep.store)
-    if isinstance(sweep.store, FolderStore) and sweep.manifest != sweep.base and sweep.plan.source:
-        sweep.store.keep_source(str(sweep.plan.source_name), sweep.plan.source)
+    if isinstance(store := sweep.store, FolderStore) and sweep.manifest != sweep.base:
+        if sweep.plan.source:
+            store.keep_source(str(sweep.plan.source_name), sweep.plan.source)
+        replaced = sweep.manifest.replaced[len(sweep.base.replaced) :] if sweep.base else ()
+        if store.listing().keys() & {cell.key for cell in replaced}:
+            store.set_results_aside()
     for note in sweep.notes:
         print(f"Note: {note}", file=sys.stderr)
     return sweep
@@ -198,7 +211,7 @@ def _extended(sweep: Prepared, count: int, stopping: Stopping | None) -> Prepare
     def extend(manifest: Manifest) -> Manifest:
         cells = tuple(
             dataclasses.replace(cell, replicates=count)
-            if cell.key in sweep.targets and 0 < cell.replicates < count
+            if cell.key in sweep.targets and cell.replicates < count
             else cell
             for cell in manifest.cells
         )

@@ -53,10 +53,11 @@ class Grid:
         order = asked.axes if contains(asked.axes, self.axes) else self.axes | asked.axes
         axes = {axis: union(self.axes.get(axis, ()), asked.axes[axis]) for axis in order}
         ties = []
-        for earlier, later in itertools.product(self.ties, asked.ties):
-            if set(earlier) == set(later):
-                rows = dict.fromkeys([*_rows({axis: earlier[axis] for axis in later}), *_rows(later)])
-                ties.append(dict(zip(later, zip(*rows, strict=True), strict=True)))
+        for tie in self.ties:  # it holds for the whole, once it has the later combinations too
+            later = [row for box in asked.boxes() for row in itertools.product(*(box[axis] for axis in tie))]
+            rows = dict.fromkeys([*_rows(tie), *later])
+            if len(rows) < math.prod(len(axes[axis]) for axis in tie) or tie in asked.ties:
+                ties.append(dict(zip(tie, zip(*rows, strict=True), strict=True)))
         return Grid(axes, tuple(ties))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from rfx._errors import UsageError
 from rfx.engine import grid, identity, settings
 from rfx.engine.grid import Box, Grid, Value
-from rfx.engine.manifest import Manifest, StoredCell
+from rfx.engine.manifest import Manifest, StoredCell, cell_key
 from rfx.engine.plan import Plan
 from rfx.streams.scheme import KEY_SCHEME
 
@@ -63,15 +63,25 @@ def on_stored_axes(plan: Plan, manifest: Manifest | None) -> Plan:
 def on_new_axes(manifest: Manifest, plan: Plan) -> list[StoredCell]:
     """The stored cells, each placed on the axes that were parameters when it was computed."""
     new = [axis for axis in plan.grid.axes if axis not in manifest.grid.axes]
-    cells = []
+    defaults, cells = _stored_defaults(manifest, plan.defaults), []
+    params = manifest.params | {  # JSON holds an infinity as text
+        name: float(str(manifest.params[name]))
+        for name in manifest.described_params
+        if manifest.params[name] in ("inf", "-inf")
+    }
     for cell in manifest.cells if new else ():
-        arguments = plan.defaults | settings.resolved(manifest.params, plan.defaults, _corner(cell.box))
+        arguments = defaults | settings.resolved(params, defaults, _corner(cell.box))
         box: Box = {
             axis: (settings.value_of(axis, arguments),) for axis in new if not axis.startswith("data.")
         }
         box |= _data_options(plan, cell, [axis for axis in new if axis.startswith("data.")])
         cells.append(dataclasses.replace(cell, box=settings.applicable(box | cell.box)))
     return cells or list(manifest.cells)
+
+
+def _stored_defaults(manifest: Manifest, defaults: dict[str, object]) -> dict[str, object]:
+    """An argument that the trial has gained since is taken to have had its present default."""
+    return {name: manifest.defaults.get(name, value) for name, value in defaults.items()}
 
 
 def _corner(box: Box) -> dict[str, Value]:
@@ -96,12 +106,10 @@ def _data_options(plan: Plan, cell: StoredCell, axes: list[str]) -> Box:
 def changed_params(manifest: Manifest, plan: Plan, cells: Iterable[StoredCell]) -> dict[str, str]:
     """For each stored cell that would now get other arguments, what differs."""
     defaults, params = identity.described(plan.defaults), identity.described(plan.params)
-    changed = {}
+    earlier, changed = _stored_defaults(manifest, defaults), {}
     for cell in cells:
-        before, now = (
-            defaults | settings.resolved(given, defaults, _corner(cell.box))
-            for given in (manifest.params, params)
-        )
+        before = earlier | settings.resolved(manifest.params, earlier, _corner(cell.box))
+        now = defaults | settings.resolved(params, defaults, _corner(cell.box))
         if found := identity.changes("params", _with_feature_defaults(before), _with_feature_defaults(now)):
             changed[cell.key] = "; ".join(found)
             if chosen := [name for name in plan.automatic if before.get(name) != now.get(name)]:
@@ -141,11 +149,18 @@ class _Cells:
     def beside(self, box: Box) -> list[StoredCell]:
         return [self.by_key[key] for key in self._keys[self._plan.static_part(box)]]
 
-    def cover(self, box: Box) -> tuple[list[StoredCell], list[Box]]:
-        """The cells that serve a box, the furthest on first, and the parts of it that none serves."""
+    def cover(self, box: Box, replicates: int) -> tuple[list[StoredCell], list[Box]]:
+        """The cells that serve a box, and the parts of it that none serves."""
+
+        def preference(cell: StoredCell) -> tuple[int, int]:
+            """The smallest cell that has enough replicates; failing that, the one with the most."""
+            if cell.replicates >= replicates:
+                return 0, grid.size(cell.box)
+            return replicates - cell.replicates, -grid.size(cell.box)
+
         serving, left = [], [box]
-        for cell in sorted(self.beside(box), key=lambda cell: (cell.replicates, cell.key), reverse=True):
-            has_paths = cell.replicates and grid.contains(cell.box, box, self._plan.declaration.path)
+        for cell in sorted(self.beside(box), key=preference):
+            has_paths = grid.contains(cell.box, box, self._plan.declaration.path)
             if has_paths and any(grid.overlap(cell.box, part) for part in left):
                 serving.append(cell)
                 left = [rest for part in left for rest in grid.without(part, cell.box)]
@@ -170,50 +185,44 @@ def _with_paths_of(plan: Plan, box: Box, others: Sequence[Box]) -> Box:
 
 
 def grown(
-    plan: Plan, stored: Sequence[StoredCell], changed: Set[str], replicates: int, numbered: int
+    plan: Plan, manifest: Manifest | None, stored: Sequence[StoredCell], changed: Set[str], replicates: int
 ) -> list[StoredCell]:
     """The stored cells, with new ones for what the plan adds and in place of those that changed.
 
     New values of a traced axis make a cell of their own. A path shares its work, so a cell that adds to one
-    has the stored values too. A new cell has no block size yet. Its key begins with a number, from
-    `numbered` on, so that it never takes the blocks of a cell that it replaces.
+    has the stored values too. A new cell has no block size yet.
     """
-    numbers = itertools.count(numbered)
-    redone, everything = [cell for cell in stored if cell.key in changed], _Cells(plan, stored)
-    gone = {
-        other.key
-        for cell in redone
-        for other in everything.beside(cell.box)
-        if other is cell or (not other.replicates and grid.overlap(other.box, cell.box))
-    }
-    cells, before = _Cells(plan, (cell for cell in stored if cell.key not in gone)), _Cells(plan, redone)
-    wants = [(cell.box, cell.replicates) for cell in redone] + [
-        (box, replicates) for box in plan.grid.boxes()
-    ]
+    redone = [cell for cell in stored if cell.key in changed]
+    cells, before = _Cells(plan, (cell for cell in stored if cell.key not in changed)), _Cells(plan, redone)
+    wants = [(cell.box, cell.replicates) for cell in redone]
+    wants += [(box, replicates) for box in plan.grid.boxes()]
+    keys = manifest.new_key_numbers() if manifest else itertools.count()
     for box, count in _cell_boxes(plan, wants):
-        serving, left = cells.cover(box)
+        serving, left = cells.cover(box, count)
         for cell in serving:
             cells.put(dataclasses.replace(cell, replicates=max(cell.replicates, count)))
         for part in left:
-            traced = {axis: values for axis, values in part.items() if axis in plan.declaration.traced}
-            shorter = [cell.box for cell in cells.beside(part) if grid.overlap(cell.box, traced)]
-            part = _with_paths_of(plan, part, shorter)
-            key = f"{next(numbers):04d}{identity.digest(repr(sorted(part.items())))[:8]}"
+            part = _new_box(plan, part, [cell.box for cell in cells.beside(part)])
             is_redone = any(grid.overlap(cell.box, part) for cell in before.beside(part))
-            cells.put(StoredCell(key, part, count, 0, {}, None, recomputed=is_redone))
-    for cell in list(cells.by_key.values()):
-        others = [other for other in cells.beside(cell.box) if other.key != cell.key]
-        if any(
-            grid.contains(other.box, cell.box) and other.replicates >= cell.replicates for other in others
-        ):
-            cells.put(dataclasses.replace(cell, replicates=0))
-    return [cell for cell in cells.by_key.values() if cell.replicates or cell.block_size]
+            cells.put(StoredCell(cell_key(next(keys), part), part, count, 0, {}, None, recomputed=is_redone))
+    return list(cells.by_key.values())
 
 
-def serving(plan: Plan, cells: Sequence[StoredCell]) -> list[str]:
+def _new_box(plan: Plan, box: Box, neighbours: Sequence[Box]) -> Box:
+    traced = {axis: values for axis, values in box.items() if axis in plan.declaration.traced}
+    box = _with_paths_of(plan, box, [other for other in neighbours if grid.overlap(other, traced)])
+    for axis in traced:
+        # Among fractions a whole number is a float, as it would be if all had been asked for at once.
+        others = [value for other in (plan.grid.axes, *neighbours) for value in other[axis]]
+        if any(isinstance(value, float) for value in others):
+            box[axis] = tuple(map(float, box[axis]))
+    return box
+
+
+def serving(plan: Plan, cells: Sequence[StoredCell], replicates: int) -> list[str]:
     """The keys of the cells that give the plan its draws."""
-    index, wants = _Cells(plan, cells), [(box, 0) for box in plan.grid.boxes()]
-    return [cell.key for box, _ in _cell_boxes(plan, wants) for cell in index.cover(box)[0]]
+    index, wants = _Cells(plan, cells), [(box, replicates) for box in plan.grid.boxes()]
+    return [cell.key for box, _ in _cell_boxes(plan, wants) for cell in index.cover(box, replicates)[0]]
 
 
 def lengthened(plan: Plan, cells: Sequence[StoredCell]) -> list[tuple[StoredCell, StoredCell]]:

@@ -30,6 +30,20 @@ def arrays_digest(structure: str, arrays: list[np.ndarray]) -> str:
     )
 
 
+def content(leaf: object) -> np.ndarray:
+    """An array whose bytes stand for a leaf of the data, which may also be a table or text."""
+    import pandas as pd
+
+    if isinstance(leaf, pd.DataFrame | pd.Series):
+        names = pd.util.hash_array(np.array(pd.DataFrame(leaf).columns.map(str), object))
+        return np.concatenate([names, pd.util.hash_pandas_object(leaf)])
+    if (array := np.asarray(leaf)).dtype != object:
+        return array
+    import joblib
+
+    return np.array(joblib.hash(leaf))
+
+
 def trial_name(trial: Callable[..., object]) -> str:
     function = getattr(trial, "func", trial)
     return plain(function if hasattr(function, "__qualname__") else type(function))
@@ -70,6 +84,29 @@ def source_digest(function: Callable[..., Any]) -> str:
     )
 
 
+def code_digest(trial: Callable[..., object]) -> str:
+    """Of a function, the user's functions that it names, and their constants. Comments do not count."""
+    parts: list[str] = []
+    waiting: list[Any] = [trial]
+    seen = set()
+    while waiting:
+        value = waiting.pop()
+        value = inspect.unwrap(value) if inspect.isfunction(value) else value
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, functools.partial):
+            waiting += [value.func, *value.args, *value.keywords.values()]
+        elif inspect.isfunction(value) and "site-packages" not in value.__code__.co_filename:
+            parts.append(_bytecode(value.__code__))
+            waiting += [value.__globals__.get(name) for name in value.__code__.co_names]
+            with contextlib.suppress(ValueError):  # a name that it closes over is not yet bound
+                waiting += [cell.cell_contents for cell in value.__closure__ or ()]
+        elif isinstance(value, bool | int | float | str | np.generic | np.ndarray):
+            parts.append(repr(described(value)))
+    return digest(*parts)
+
+
 def _bytecode(code: types.CodeType) -> str:
     constants = [
         _bytecode(item)
@@ -91,7 +128,8 @@ def described(value: Any) -> Any:
     if value is None or isinstance(value, bool | int | float | str | np.generic):
         return plain(value)
     if hasattr(value, "__array__"):
-        return f"<array {arrays_digest('', [np.asarray(value)])[:16]}>"
+        array = np.asarray(value)
+        return f"<array {arrays_digest('', [content(value) if array.dtype == object else array])[:16]}>"
     if inspect.isroutine(value) or isinstance(value, functools.partial):
         return f"<function {source_digest(value)[:16]}>"
     return f"<object {re.sub(r' at 0x[0-9a-f]+', '', repr(value))}>"

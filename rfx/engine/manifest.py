@@ -1,16 +1,19 @@
 """What a run is and holds, as typed values and as JSON. docs/run-format.md describes the file."""
 
+import collections
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from rfx.contract.claims import Claims
 from rfx.engine.axes import with_infinities
-from rfx.engine.grid import Box, Grid, Value, box_name
+from rfx.engine.grid import Box, Grid, Value, box_name, contains, size
+from rfx.engine.identity import digest
 
 FORMAT_VERSION = 2
+_KEY_DIGITS = 8  # of a digest, after the cell's number. A key of format 1 is the number alone
 
 
 class Layout(TypedDict):
@@ -46,7 +49,7 @@ class Block(NamedTuple):
 class StoredCell:
     key: str  # names its blocks
     box: Box
-    replicates: int  # the most that were ever asked for; 0 once a cell with a longer path stands in for it
+    replicates: int  # the most that were ever asked for
     block_size: int
     quantities: dict[str, Layout]  # none if the cell could not be traced
     data_digest: str | None
@@ -75,6 +78,7 @@ class Manifest:
     trial_digest: str
     params: dict[str, object]  # as `identity.described` gives them
     described_params: list[str]
+    defaults: dict[str, object]  # of the trial's other arguments, where they are plain values
     grid: Grid
     seed: int
     key_scheme: int
@@ -103,10 +107,32 @@ class Manifest:
     def quantities(self) -> dict[str, Layout]:
         return {name: layout for cell in self.cells for name, layout in cell.quantities.items()}
 
+    def targets(self) -> dict[str, int]:
+        """The replicates that make the run whole, by key. A longer path can stand in for a shorter one."""
+        alike = collections.defaultdict(list)
+        for cell in self.cells:
+            alike[frozenset(item for item in cell.box.items() if item[0] not in self.inner_axes)].append(cell)
+        return {
+            cell.key: cell.replicates
+            for group in alike.values()
+            for cell in group
+            if not any(
+                other.replicates >= cell.replicates
+                and contains(other.box, cell.box)
+                and size(other.box) > size(cell.box)
+                for other in group
+            )
+        }
+
     def counts(self) -> str:
         """The cells' replicates, in words: a run that has grown may have more in some than in others."""
-        fewest = min(cell.replicates for cell in self.cells if cell.replicates)
-        return " to ".join(f"{count:,}" for count in dict.fromkeys([fewest, self.replicates]))
+        ends = dict.fromkeys([min(self.targets().values()), self.replicates])
+        return " to ".join(f"{count:,}" for count in ends)
+
+    def new_key_numbers(self) -> Iterator[int]:
+        """A number is never used twice, so a cell cannot take the blocks of one that it replaces."""
+        used = [int(cell.key[:-_KEY_DIGITS] or cell.key) for cell in self.cells + self.replaced]
+        return itertools.count(max(used) + 1)
 
     def to_json(self) -> dict[str, object]:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -123,6 +149,10 @@ class Manifest:
             "quantities": self.quantities,
             **cells,
         }
+
+
+def cell_key(number: int, box: Box) -> str:
+    return f"{number:04d}{digest(repr(sorted(box.items())))[:_KEY_DIGITS]}"
 
 
 def _box_to_json(box: Box) -> dict[str, list[object]]:
@@ -171,4 +201,11 @@ def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         }
         for place, values in enumerate(itertools.product(*(grid[axis] for axis in static)))
     ]
-    return content | {"grid": grid, "together": [], "cells": cells, "replaced": [], "doubts": []}
+    return content | {
+        "grid": grid,
+        "together": [],
+        "cells": cells,
+        "replaced": [],
+        "doubts": [],
+        "defaults": {},
+    }

@@ -1,16 +1,15 @@
 """Everything that is checked and decided before a sweep writes or computes its first block."""
 
 import dataclasses
-import datetime
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rfx._errors import RunError, UsageError, check_choice
 from rfx.contract.claims import Claims
-from rfx.engine import facts, grid, growth, identity, machine, review
+from rfx.engine import description, grid, growth, machine, review
 from rfx.engine.draws import Failure
-from rfx.engine.manifest import FORMAT_VERSION, Manifest, StoredCell
+from rfx.engine.manifest import Manifest, StoredCell
 from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision
 from rfx.engine.run import View, placeholder
@@ -18,7 +17,6 @@ from rfx.engine.runners.outputs import check_names, check_same_outputs
 from rfx.engine.runners.runner import Program, Runner, replicate_bytes
 from rfx.engine.status import Targets, gaps, planned
 from rfx.engine.store import Store
-from rfx.streams.scheme import KEY_SCHEME
 
 MOST_BLOCKS = 10**6
 _BLOCK_BYTES, _BLOCK_REPLICATES = 2**24, 2**20
@@ -31,6 +29,7 @@ class Request(NamedTuple):
     claims: Claims
     block_size: int | None
     recompute: bool
+    forget_unfinished: bool
 
     @property
     def most_replicates(self) -> int:
@@ -60,34 +59,40 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
             "changed: choose another out, or restore those settings."
         )
     plan = growth.on_stored_axes(request.plan, base)
-    stored, found = growth.on_new_axes(base, plan) if base else [], review.Review({}, {}, {})
-    if base:
-        found = review.review(plan, runner, store, base, stored, request.recompute)
-    cells, notes = _grown(request, plan, runner, store, base, stored, found)
-    targets = dict.fromkeys(growth.serving(plan, cells), request.replicates)
+    stored = growth.on_new_axes(base, plan) if base else []
+    wanted = _as_far_as_computed(stored, store) if request.forget_unfinished else stored
+    found = (
+        review.review(plan, runner, store, base, wanted, request.recompute)
+        if base
+        else review.Review({}, {}, {})
+    )
+    cells, notes = _grown(request, plan, runner, store, base, wanted, found)
+    targets = dict.fromkeys(growth.serving(plan, cells, request.replicates), request.replicates)
     if request.recompute:
-        targets |= {cell.key: cell.replicates for cell in cells if cell.recomputed and cell.replicates}
-    # A cell that has only ever failed is forgotten once it is not asked for, or the run could never be whole.
-    hopeless = (found.failures.keys() | store.failures().keys()) - store.listing().keys() - targets.keys()
-    cells = [cell for cell in cells if cell.key not in hopeless]
+        targets |= {cell.key: cell.replicates for cell in cells if cell.recomputed}
 
     programs, failures = _describe(plan, runner, [cell for cell in cells if cell.key not in found.failures])
-    failures = {key: failure for key, failure in (failures | found.failures).items() if key in targets}
+    failures |= found.failures
+    # A cell that has only ever failed is forgotten once it is not asked for, or the run could never be whole.
+    hopeless = (failures.keys() | store.failures().keys()) - store.listing().keys() - targets.keys()
+    cells = [cell for cell in cells if cell.key not in hopeless]
+    failures = {key: failure for key, failure in failures.items() if key in targets}
     _check_programs(plan, cells, programs, failures, targets)
+
     block_size = request.block_size or (base.block_size if base else _block_size(cells, programs))
-    cells = [
-        _with_program(
-            plan, runner, cell, programs.get(cell.key), block_size, base is None or bool(request.block_size)
-        )
-        if not cell.block_size
-        else cell
-        for cell in cells
-    ]
-    manifest = _manifest(request, plan, base, stored, cells, programs, block_size)
+    for place, cell in enumerate(cells):
+        if not cell.block_size:
+            # One that is costlier than those that the run began with gets smaller blocks.
+            size = block_size if request.block_size else min(block_size, _block_size([cell], programs))
+            cells[place] = description.new_cell(plan, runner.toolchain, cell, programs.get(cell.key), size)
+    manifest = description.next_manifest(plan, request.claims, base, stored, cells, programs, block_size)
     _check_size(manifest, targets, request.most_replicates)
     if gaps(store, manifest, planned(manifest, targets), verify=False):
-        manifest = _about_to_add(manifest, plan, runner, programs, found)
-    elif base and dataclasses.replace(manifest, format_version=base.format_version) == base:
+        manifest = description.about_to_add(manifest, plan, runner.toolchain, programs, found)
+    elif (
+        base
+        and dataclasses.replace(manifest, format_version=base.format_version, defaults=base.defaults) == base
+    ):
         manifest = base  # a run that gains nothing keeps its format
     notes += [doubt for doubt in manifest.doubts if not base or doubt not in base.doubts]
     hidden = tuple(axis for axis in plan.grid.axes if axis not in request.plan.grid.axes)
@@ -95,6 +100,11 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
     if request.until:  # a mistake in it should show before the work
         placeholder(manifest, view).estimate(request.until.reduction)
     return Prepared(request, plan, runner, store, base, manifest, view, targets, failures, notes)
+
+
+def _as_far_as_computed(cells: Sequence[StoredCell], store: Store) -> list[StoredCell]:
+    reached = {key: max(block.stop for block in blocks.values()) for key, blocks in store.listing().items()}
+    return [dataclasses.replace(cell, replicates=reached[cell.key]) for cell in cells if cell.key in reached]
 
 
 def _grown(
@@ -112,9 +122,7 @@ def _grown(
         lost = {key: change for key, change in changes.items() if key in started}
         if not request.recompute:
             review.refuse(store, stored, lost)
-        cells = growth.grown(
-            plan, stored, changes.keys(), request.replicates, len(stored) + len(base.replaced) if base else 0
-        )
+        cells = growth.grown(plan, base, stored, changes.keys(), request.replicates)
         pairs = [(old, new) for old, new in growth.lengthened(plan, cells) if old.key in started]
         if not base or not (altered := review.altered_by_paths(plan, runner, store, base, pairs)):
             break
@@ -142,10 +150,8 @@ def _grown(
 def _describe(
     plan: Plan, runner: Runner, cells: Sequence[StoredCell]
 ) -> tuple[dict[str, Program], dict[str, Failure]]:
-    live = [cell for cell in cells if cell.replicates]
-    found = dict(
-        zip((cell.key for cell in live), runner.describe([plan.cell(c.box) for c in live]), strict=True)
-    )
+    programs = runner.describe([plan.cell(cell.box) for cell in cells])
+    found = {cell.key: program for cell, program in zip(cells, programs, strict=True)}
     return (
         {key: one for key, one in found.items() if isinstance(one, Program)},
         {key: one for key, one in found.items() if isinstance(one, Failure)},
@@ -192,119 +198,6 @@ def _block_size(cells: Sequence[StoredCell], programs: Mapping[str, Program]) ->
             draw_bytes = grid.size(cell.box) * replicate_bytes(program.quantities)
             limits += [1 / max(program.seconds, 1e-9), _BLOCK_BYTES / draw_bytes]
     return machine.power_of_two_below(min(limits))
-
-
-def _with_program(
-    plan: Plan, runner: Runner, cell: StoredCell, program: Program | None, block_size: int, exactly: bool
-) -> StoredCell:
-    """A new cell, filled in. One that is costlier than those that the run began with gets smaller blocks."""
-    if program and not exactly:
-        block_size = min(block_size, _block_size([cell], {cell.key: program}))
-    cell = dataclasses.replace(cell, block_size=block_size, data_digest=plan.cell(cell.box).data.digest)
-    return (
-        _signed(plan, runner, dataclasses.replace(cell, quantities=program.quantities), program)
-        if program
-        else cell
-    )
-
-
-def _signed(plan: Plan, runner: Runner, cell: StoredCell, program: Program) -> StoredCell:
-    return dataclasses.replace(
-        cell,
-        program=program.digest,
-        toolchain=runner.toolchain,
-        inputs=tuple(plan.cell(cell.box).inputs),
-        source=cell.source or plan.source_name,
-    )
-
-
-def _manifest(
-    request: Request,
-    plan: Plan,
-    base: Manifest | None,
-    stored: Sequence[StoredCell],
-    cells: Sequence[StoredCell],
-    programs: Mapping[str, Program],
-    block_size: int,
-) -> Manifest:
-    whole = growth.whole_grid(base, plan.grid, cells)
-    variants, params = facts.data_variants(plan, cells), growth.shared_params(plan)
-    keys = {cell.key for cell in cells}
-    survives = base if any(cell.key in keys for cell in stored) else None
-    streams = {name for program in programs.values() for name in program.streams}
-    described, trial_digest = identity.described(params), identity.source_digest(plan.trial)
-    essentials = [
-        plan.seed,
-        KEY_SCHEME,
-        plan.dtype,
-        plan.fixed,
-        described,
-        trial_digest,
-        facts.data_digest(variants),
-    ]
-    unchanged = base and [(c.key, c.replicates) for c in base.cells] == [(c.key, c.replicates) for c in cells]
-    doubts = survives.doubts if survives else ()
-    if survives and survives.stopping and not unchanged and request.replicates <= survives.replicates:
-        doubts += ("A stopping rule chose the count of the cells that were computed first.",)
-    return Manifest(
-        format_version=FORMAT_VERSION,
-        created=base.created if base else datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        trial=base.trial if base else identity.trial_name(plan.trial),
-        trial_digest=base.trial_digest if base else trial_digest,
-        params=described,
-        described_params=[name for name, value in params.items() if not identity.survives_json(value)],
-        grid=whole,
-        seed=plan.seed,
-        key_scheme=KEY_SCHEME,
-        dtype=plan.dtype,
-        fixed=list(plan.fixed),
-        data_digest=facts.data_digest(variants),
-        block_size=block_size,
-        stopping=base.stopping if base and unchanged else None,
-        streams=sorted(streams.union(survives.streams if survives else ())),
-        versions=survives.versions if survives else machine.versions(),
-        devices=base.devices if base else [],
-        git_commit=survives.git_commit if survives else machine.git_commit(),
-        inner_axes=[axis for axis in plan.inner_axes if axis in whole.axes],
-        claims=facts.with_data_claims(request.claims, variants),
-        theory=facts.theory_table(plan, whole, [cell for cell in cells if cell.key in programs]),
-        run_digest=base.run_digest if base else identity.digest(repr(essentials))[:16],
-        cells=tuple(cells),
-        replaced=(*(base.replaced if base else ()), *(cell for cell in stored if cell.key not in keys)),
-        doubts=tuple(dict.fromkeys(doubts)),
-    )
-
-
-def _about_to_add(
-    manifest: Manifest, plan: Plan, runner: Runner, programs: Mapping[str, Program], found: review.Review
-) -> Manifest:
-    """Record the program that will compute the new draws, and any doubt that it is the old one."""
-    keys = {cell.key for cell in manifest.cells}
-    doubts = [
-        f"Draws were added to stored ones whose program could not be proved the same, as {reason}. Some "
-        "replicates of every stored cell were recomputed and agreed, but a rare change would go unseen."
-        for key, reason in found.unproved.items()
-        if key in keys and key not in found.failures
-    ]
-    if unchecked := [cell.name for cell in manifest.cells if cell.key in found.failures and cell.quantities]:
-        doubts.append(
-            f"Draws were added while those at {review.listed(unchecked)} failed, and went unchecked."
-        )
-    if varying := sorted({name for program in programs.values() for name in program.unrepeatable}):
-        doubts.append(
-            f"The seed does not reproduce {', '.join(varying)}: one replicate gave two results. Unless "
-            "that is meant, as for a timing, take all randomness from rng."
-        )
-    return dataclasses.replace(
-        manifest,
-        trial=identity.trial_name(plan.trial),
-        trial_digest=identity.source_digest(plan.trial),
-        cells=tuple(
-            _signed(plan, runner, cell, programs[cell.key]) if cell.key in programs else cell
-            for cell in manifest.cells
-        ),
-        doubts=tuple(dict.fromkeys([*manifest.doubts, *doubts])),
-    )
 
 
 def _check_size(manifest: Manifest, targets: Targets, replicates: int) -> None:

@@ -34,23 +34,23 @@ def review(
     result.changes.update(
         {cell.key: "how the trial declares its axes" for cell in cells if len(plan.split(cell.box)) > 1}
     )
-    checked = [cell for cell in cells if cell.replicates and cell.key not in result.changes]
+    checked = [cell for cell in cells if cell.key not in result.changes]
     now = [plan.cell(cell.box, cell.inputs) for cell in checked]
     probes = []
     for stored, cell, program in zip(checked, now, runner.describe(now), strict=True):
-        if isinstance(program, Failure):
-            result.failures[stored.key] = program
-            continue
         change, unproved = sameness.by_program(stored, cell, program, runner.toolchain)
         if stored.key in other_params and (change or unproved):
             change = other_params[stored.key]
-        if stored.key not in started and not runner.toolchain and stored.program != program.digest:
-            change = "the trial"  # there is nothing to compare with, and another command may be computing it
         if change:
             result.changes[stored.key] = change
-        elif unproved and stored.key in started:
+        elif isinstance(program, Failure):
+            result.failures[stored.key] = program
+        elif stored.key not in started and not runner.toolchain and stored.program != program.digest:
+            # There is nothing to compare with yet, and another command may be computing it.
+            result.changes[stored.key] = "the trial"
+        elif unproved:
             result.unproved[stored.key] = unproved
-            probes.append(sameness.Probe(stored, cell, program.unrepeatable))
+            probes.append(sameness.Probe(stored, cell))
     for probe, found in zip(probes, sameness.by_recomputing(store, manifest, runner, probes), strict=True):
         if isinstance(found, Failure):
             result.failures[probe.stored.key] = found
@@ -69,7 +69,7 @@ def altered_by_paths(
     """The stored cells whose values would change, each being paired with a new one of a longer path."""
     longer = [plan.cell(new.box) for _, new in pairs]
     probes = [
-        sameness.Probe(stored, cell, program.unrepeatable)
+        sameness.Probe(stored, cell)
         for (stored, _), cell, program in zip(pairs, longer, runner.describe(longer), strict=True)
         if not isinstance(program, Failure)
     ]

@@ -22,7 +22,7 @@ from rfx.engine.axes import coordinates
 from rfx.engine.draws import Draws, Environment
 from rfx.engine.grid import Box, Grid, Value
 from rfx.engine.manifest import Manifest
-from rfx.engine.status import gaps, planned, whole
+from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore, MemoryStore, Store
 from rfx.reduce import Reduction
 from rfx.reduce._estimate import Estimate
@@ -31,7 +31,10 @@ from rfx.reduce._sample import Sample
 if TYPE_CHECKING:
     from rfx.engine.plan import Plan
 
-_REMEDY = "Run its sweep again to finish it, or ask for a partial result (partial=True, --partial)."
+_REMEDY = (
+    "Run its sweep again to finish it, or ask for a partial result (partial=True, --partial). To give up "
+    "what is missing, run a smaller sweep with forget_unfinished=true."
+)
 
 
 class View(NamedTuple):
@@ -136,7 +139,7 @@ def assemble(
     if done < asked.sum() and not partial:
         if found.damage:
             raise UsageError(f"{store.folder} has a damaged block: {found.damage[0]}. {_REMEDY}")
-        blocks = planned(manifest, whole(manifest))
+        blocks = planned(manifest, manifest.targets())
         missing = len(gaps(store, manifest, blocks, verify=False))
         raise UsageError(
             f"{store.folder} is incomplete: {missing} of {len(blocks)} blocks are missing. {_REMEDY}"
@@ -205,7 +208,11 @@ def _over_grid(values: np.ndarray, view: View, own: Mapping[str, list[Value]]) -
 
 def _public(manifest: Manifest, view: View, found: Gathered, replicates: int) -> dict[str, Any]:
     """`run.manifest`: the stored one, as it applies to the part that was read."""
-    content = {key: value for key, value in manifest.to_json().items() if key not in ("cells", "replaced")}
+    content = {
+        key: value
+        for key, value in manifest.to_json().items()
+        if key not in ("cells", "replaced", "defaults")
+    }
     in_whole = grid.places(manifest.grid.axes, view.grid.axes)[0].tolist()
     pinned = {axis: view.grid.axes[axis][0] for axis in view.hidden}
     doubts = list(manifest.doubts)

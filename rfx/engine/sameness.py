@@ -20,10 +20,12 @@ class Verdict(NamedTuple):
     unproved: str | None = None  # why only recomputing can tell
 
 
-def by_program(stored: StoredCell, cell: Cell, program: Program, toolchain: str | None) -> Verdict:
+def by_program(stored: StoredCell, cell: Cell, program: Program | Failure, toolchain: str | None) -> Verdict:
     """What can be told without computing anything."""
     if stored.data_digest != cell.data.digest:
         return Verdict(change="the data")
+    if isinstance(program, Failure):
+        return Verdict(unproved="the trial fails")
     dims = [{name: layout["dims"] for name, layout in one.quantities.items()} for one in (stored, program)]
     if dims[0] != dims[1]:
         return Verdict(change="the quantities that the trial returns")
@@ -31,6 +33,8 @@ def by_program(stored: StoredCell, cell: Cell, program: Program, toolchain: str 
         return Verdict(unproved=program.opaque)
     if toolchain and stored.toolchain == toolchain:
         return Verdict(change="the trial, a function that it calls, or a value that it closes over")
+    if program.opaque and not toolchain:
+        return Verdict(unproved=f"{program.opaque}, and its code has changed")
     return Verdict(unproved=program.opaque or "they come from other versions or hardware")
 
 
@@ -39,7 +43,6 @@ class Probe(NamedTuple):
 
     stored: StoredCell
     cell: Cell
-    unrepeatable: frozenset[str]
 
 
 def by_recomputing(
@@ -47,28 +50,39 @@ def by_recomputing(
 ) -> list[str | Failure | None]:
     """For each probe, what differs in some of its replicates, or why they could not be computed."""
     listing = store.listing()
-    samples = {
-        place: sample
-        for place, probe in enumerate(probes)
-        if (sample := _witnesses(store, manifest, probe.stored, listing))
-    }
+    samples = [_witnesses(store, manifest, probe.stored, listing) for probe in probes]
+    checked = [(place, sample) for place, sample in enumerate(samples) if sample]
+    tasks = [_task(probes[place].cell, sample, None) for place, sample in checked]
     changes: dict[int, str | Failure | None] = {}
-    for as_stored in (False, True):  # an ill-conditioned trial magnifies the rounding of another batch size
-        tasks = [
-            Task(
-                probes[place].cell,
-                [range(number, number + 1) for number in sample.replicates.tolist()],
-                sample.environment["batch"] if as_stored else None,
-            )
-            for place, sample in samples.items()
-        ]
-        for (place, sample), fresh in zip(list(samples.items()), collected(runner, tasks), strict=True):
-            changes[place] = (
-                fresh if isinstance(fresh, Failure) else _change(probes[place], sample, fresh, manifest)
-            )
-            if not changes[place] or isinstance(fresh, Failure) or _batch(fresh) == _batch(sample):
-                del samples[place]
+    for (place, sample), fresh in zip(checked, collected(runner, tasks), strict=True):
+        changes[place] = (
+            fresh
+            if isinstance(fresh, Failure)
+            else _verdict(probes[place], sample, fresh, runner, manifest.dtype)
+        )
     return [changes.get(place) for place in range(len(probes))]
+
+
+def _task(cell: Cell, draws: Draws, batch: int | None) -> Task:
+    return Task(cell, [range(number, number + 1) for number in draws.replicates.tolist()], batch)
+
+
+def _verdict(probe: Probe, stored: Draws, fresh: Draws, runner: Runner, dtype: str) -> str | Failure | None:
+    if not (changes := _changes(probe, stored, fresh, dtype)):
+        return None
+    # An ill-conditioned trial magnifies the rounding of another batch size, and a timing never repeats.
+    same_batch = _batch(fresh) == _batch(stored)
+    (again,) = collected(runner, [_task(probe.cell, stored[:_FEW] if same_batch else stored, _batch(stored))])
+    if isinstance(again, Failure):
+        return again
+    if not same_batch:
+        return next(iter(_changes(probe, stored, again, dtype).values()), None)
+    unrepeatable = [
+        name
+        for name in again.values
+        if not agree(fresh[:_FEW].with_nan(name), again.with_nan(name), dtype).all()
+    ]
+    return next((change for name, change in changes.items() if name not in unrepeatable), None)
 
 
 def _batch(draws: Draws) -> int:
@@ -109,12 +123,20 @@ def _witnesses(store: Store, manifest: Manifest, cell: StoredCell, listing: List
     return joined(parts) if parts else None
 
 
-def _change(probe: Probe, stored: Draws, fresh: Draws, manifest: Manifest) -> str | None:
+def _changes(probe: Probe, stored: Draws, fresh: Draws, dtype: str) -> dict[str, str]:
+    """The first difference in each quantity."""
     if odd := stored.errors.keys() ^ fresh.errors.keys():
-        return f"replicate {min(odd)} {'now raises' if min(odd) in fresh.errors else 'no longer raises'}"
+        return {
+            "": f"replicate {min(odd)} {'now raises' if min(odd) in fresh.errors else 'no longer raises'}"
+        }
     in_stored, in_fresh = grid.places(probe.stored.box, probe.cell.box)
-    for name in [name for name in stored.values if name in fresh.values and name not in probe.unrepeatable]:
-        same = agree(stored.with_nan(name)[:, in_stored], fresh.with_nan(name)[:, in_fresh], manifest.dtype)
-        if not same.all():
-            return f"replicate {stored.replicates[np.argwhere(~same)[0][0]]} now gives another {name}"
-    return None
+    # Where nothing about the arithmetic differs, even a tiny value is no mere noise.
+    same_arithmetic = probe.stored.box == probe.cell.box and stored.environment == fresh.environment
+    changes = {}
+    for name in [name for name in stored.values if name in fresh.values]:
+        old, new = stored.with_nan(name)[:, in_stored], fresh.with_nan(name)[:, in_fresh]
+        if not (same := agree(old, new, dtype, noise=not same_arithmetic)).all():
+            changes[name] = (
+                f"replicate {stored.replicates[np.argwhere(~same)[0][0]]} now gives another {name}"
+            )
+    return changes

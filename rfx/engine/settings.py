@@ -4,6 +4,8 @@ import functools
 import inspect
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from rfx._errors import UsageError, check_choice, is_number, real_number
 from rfx.engine.grid import Box, Value
 
@@ -91,6 +93,8 @@ def value_of(axis: str, arguments: Mapping[str, object]) -> Value:
     """Where on an axis lie the cells that take this setting from their arguments."""
     flat = flattened(arguments)
     value = flat.get(axis)
+    if isinstance(value, np.generic):
+        value = value.item()
     if value is None and axis.startswith("features."):
         value = kind_options(flat.get(KIND)).get(axis.removeprefix("features."))
     if value is None:

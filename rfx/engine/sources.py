@@ -81,21 +81,9 @@ class DataSource:
                 lambda path, leaf: _array("data" + jax.tree_util.keystr(path), leaf, self._dtype), data
             )
         structure = repr(identity.described(jax.tree.map(lambda _: None, data)))
-        return Data(data, identity.arrays_digest(structure, list(map(_content, jax.tree.leaves(data)))))
-
-
-def _content(leaf: object) -> np.ndarray:
-    """An array whose bytes stand for the leaf, which a Python trial may also take as a table or as text."""
-    import pandas as pd
-
-    if isinstance(leaf, pd.DataFrame | pd.Series):
-        names = pd.util.hash_array(np.array(pd.DataFrame(leaf).columns.map(str), object))
-        return np.concatenate([names, pd.util.hash_pandas_object(leaf)])
-    if (array := np.asarray(leaf)).dtype != object:
-        return array
-    import joblib
-
-    return np.array(joblib.hash(leaf))
+        return Data(
+            data, identity.arrays_digest(structure, list(map(identity.content, jax.tree.leaves(data))))
+        )
 
 
 def _array(name: str, leaf: object, dtype: str) -> np.ndarray:

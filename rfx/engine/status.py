@@ -22,10 +22,6 @@ class Gap(NamedTuple):
         return range(self.short.stop if self.short else self.block.start, self.block.stop)
 
 
-def whole(manifest: Manifest) -> Targets:
-    return {cell.key: cell.replicates for cell in manifest.cells}
-
-
 def planned(manifest: Manifest, targets: Targets) -> list[tuple[StoredCell, Block]]:
     """Dealt out in this order, the blocks give each shard its part of every cell."""
     return [(cell, block) for cell in manifest.cells for block in cell.blocks(targets.get(cell.key, 0))]

@@ -198,6 +198,13 @@ class FolderStore:
             path.parent.mkdir(exist_ok=True)
             write_text(path, text)
 
+    def set_results_aside(self) -> None:
+        """They describe draws that are being recomputed."""
+        for name in (*RESULT_FILES, "report.html", "report.md"):
+            if (self.folder / name).exists():
+                (self.folder / "outdated").mkdir(exist_ok=True)
+                os.replace(self.folder / name, self.folder / "outdated" / name)
+
     def failures(self) -> dict[str, Failure]:
         """By the cell's key."""
         found = {}

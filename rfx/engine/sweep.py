@@ -31,6 +31,7 @@ def sweep(
     progress: bool = True,
     together: Sequence[str] | Sequence[Sequence[str]] = (),
     recompute: bool = False,
+    forget_unfinished: bool = False,
 ) -> Run:
     """Run `trial(rng, **cell, **params)` for every replicate in every cell of the grid.
 
@@ -52,6 +53,7 @@ def sweep(
         block_size: replicates in each stored block. By default, about a second's work.
         together: axes that move together and are not crossed, as in ["n", "width"]; or several such lists.
         recompute: compute again the stored cells whose draws would now differ, instead of refusing.
+        forget_unfinished: give up what earlier sweeps asked for and never computed. No draw is lost.
 
     Raises:
         UsageError: for bad input, before any long work.
@@ -70,7 +72,13 @@ def sweep(
         stored=stored_values(store.manifest()),
     )
     request = driver.make_request(
-        plan, replicates=replicates, claims=claims, block_size=block_size, until=until, recompute=recompute
+        plan,
+        replicates=replicates,
+        claims=claims,
+        block_size=block_size,
+        until=until,
+        recompute=recompute,
+        forget_unfinished=forget_unfinished,
     )
     runner = driver.make_runner(plan, request.most_replicates, device, memory, progress=progress)
     prepared, work = driver.start(prepare(request, runner, store))

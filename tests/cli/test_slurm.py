@@ -100,7 +100,9 @@ def test_a_python_trial_grows_on_slurm(cli, configs):
     )
     cli(*COMMAND[:4], "out=run").ok()
     cli(*COMMAND, "cluster.tasks=2", "grid.a=[2,3]", "out=run").ok()
+    cli(*COMMAND, "cluster.tasks=1", "params.a=2", "replicates=45", "out=run").ok()
     cli(*COMMAND[:4], "grid.a=[1,2,3]", "out=local").ok()
+    cli(*COMMAND[:4], "params.a=2", "replicates=45", "out=local").ok()
     assert Path("run/estimates.csv").read_bytes() == Path("local/estimates.csv").read_bytes()
 
 

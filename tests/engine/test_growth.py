@@ -240,3 +240,51 @@ def test_box_arithmetic_agrees_with_sets_of_points(first, second):
     shared = [points(first)[place] for place in in_first]
     assert shared == [points(second)[place] for place in in_second]
     assert set(shared) == set(points(first)) & set(points(second))
+
+
+def test_a_whole_number_added_to_fractions_is_a_float(tmp_path):
+    power = rfx.trial(traced="b")(lambda rng, b: {"x": 10**-b})
+    sweep(tmp_path, power, grid={"b": [0.5]})
+    assert sweep(tmp_path, power, grid={"b": [0.5, 2]}).draws.x[0, 1] == pytest.approx(0.01)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.int64(2)])
+def test_awkward_parameters_join_an_axis(tmp_path, value):
+    sweep(tmp_path, python_line, params={"b": value})
+    sweep(tmp_path, python_line, grid={"b": [1, value]})
+    assert sweep(tmp_path, python_line, params={"b": value}).complete
+    assert rfx.load(tmp_path).draws.b.values.tolist() == [1, value]
+
+
+def test_a_longer_path_that_fails_leaves_the_shorter_one_whole(tmp_path):
+    @rfx.trial(path="c")
+    def bounded(rng, *, a, c):
+        assert c.max() <= a
+        return {"x": a * c}
+
+    first = sweep(tmp_path, bounded, grid={"a": [2, 5], "c": [1, 2]})
+    with pytest.raises(rfx.RunError, match="a=2"):
+        sweep(tmp_path, bounded, grid={"a": [2, 5], "c": [1, 2, 3]})
+    xr.testing.assert_identical(sweep(tmp_path, bounded, grid={"a": [2, 5], "c": [1, 2]}).draws, first.draws)
+    assert rfx.load(tmp_path).estimate(rfx.reduce.mean("x")).replicates.values.tolist() == [
+        [6, 6, 0],
+        [6, 6, 6],
+    ]
+
+
+def test_a_sweep_that_was_stopped_can_be_given_up(tmp_path):
+    sweep(tmp_path, python_line, grid={"a": [1]})
+    driver.commit(prepared(tmp_path, python_line, {"a": [1, 1000]}, 4000))
+    sweep(tmp_path, python_line, grid={"a": [1]}, replicates=3)
+    with pytest.raises(rfx.UsageError, match="forget_unfinished"):
+        rfx.load(tmp_path)
+    sweep(tmp_path, python_line, grid={"a": [1]}, replicates=3, forget_unfinished=True)
+    assert rfx.load(tmp_path).draws.x.shape == (6, 1)
+
+
+def test_asking_for_less_keeps_the_ties_and_claims_of_the_whole(tmp_path):
+    options = {"grid": {"a": [1, 2], "b": [3, 4]}, "together": ["a", "b"], "claims": {"population": "Lines."}}
+    sweep(tmp_path, python_line, **options)
+    before = snapshot(tmp_path)
+    sweep(tmp_path, python_line, params={"a": 2, "b": 4})
+    assert snapshot(tmp_path) == before

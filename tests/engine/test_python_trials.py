@@ -183,3 +183,26 @@ def test_a_notebooks_trial_runs_on_workers_without_jax():
         print(int(draws.x.sum()), int(draws.heavy.sum()), "jax" in sys.modules)
     """
     assert python("-c", textwrap.dedent(script)).ok().out == "18 0 False\n"
+
+
+def test_a_timing_in_one_cell_does_not_block_a_resume_and_a_tiny_change_does(tmp_path):
+    def timed(scale):
+        def trial(rng, *, a):
+            return {"p": scale * rng["data"].random(), "time": a * np.random.default_rng().random()}
+
+        return rfx.trial(backend="python")(trial)
+
+    for replicates in (5, 6):
+        sweep(timed(1e-20), grid={"a": [0, 1]}, replicates=replicates, out=tmp_path)
+    with pytest.raises(rfx.UsageError, match="another p"):
+        sweep(timed(1e-19), grid={"a": [0, 1]}, out=tmp_path)
+
+
+def test_a_replicate_cannot_change_the_inputs_of_the_next():
+    @rfx.trial(backend="python")
+    def greedy(rng, *, data, table):
+        table.loc[0, "x"] += 1
+        return {"x": table.x[0], "writeable": data.flags.writeable}
+
+    draws = sweep(greedy, data=np.ones(2), params={"table": pd.DataFrame({"x": [1], "name": ["a"]})}).draws
+    assert (draws.x == 2).all() and not draws.writeable.any()

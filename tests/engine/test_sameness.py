@@ -143,3 +143,36 @@ def test_callbacks_get_float64_and_are_checked_by_recomputing(tmp_path):
     assert_within(run.estimate(rfx.reduce.mean("y")), 0)
     with pytest.raises(rfx.UsageError, match="now gives another y"):
         sweep(tmp_path, with_callback(np.negative), grid={}, replicates=400, block_size=50)
+
+
+def test_randomness_frozen_inside_a_jitted_helper_is_refused():
+    noisy = jax.jit(lambda x: x + np.random.default_rng().normal())
+    with pytest.raises(rfx.UsageError, match="outside its streams"):
+        sweep(None, lambda rng: {"x": noisy(jr.normal(rng["data"]))}, grid={})
+
+
+def test_the_default_of_a_traced_argument_is_part_of_the_run(tmp_path):
+    first, edited = (
+        rfx.trial(traced="s")(f) for f in (lambda rng, s=1.0: {"x": s}, lambda rng, s=9.0: {"x": s})
+    )
+    sweep(tmp_path, first, grid={})
+    with pytest.raises(rfx.UsageError, match=r"params.s \(stored 1.0, now 9.0\)"):
+        sweep(tmp_path, edited, grid={}, replicates=9)
+    assert sweep(tmp_path, edited, grid={"s": [1.0, 9.0]}).draws.x[0].values.tolist() == [1, 9]
+
+
+def test_recomputing_again_and_again_never_finds_old_blocks(tmp_path):
+    for value, grid in enumerate(
+        [{"r": [0], "w": [1]}, {"r": [0, 1], "w": [1, 2]}, {"r": [0, 1], "w": [1, 2]}]
+    ):
+        trial = rfx.trial(traced="r", path="w")(lambda rng, r, w, value=value: {"x": value})
+        assert (sweep(tmp_path, trial, grid=grid, recompute=True).draws.x == value).all()
+
+
+def test_a_cell_that_fails_under_new_parameters_does_not_keep_its_old_draws(tmp_path):
+    def trial(rng, *, n, k):
+        return {"x": k / (n * k - 4)}
+
+    sweep(tmp_path, trial, grid={"n": [1, 2]}, params={"k": 1})
+    sweep(tmp_path, trial, grid={"n": [1]}, params={"k": 2}, recompute=True)
+    assert rfx.load(tmp_path).manifest["grid"] == {"n": [1]}

@@ -35,6 +35,9 @@ _PYTHON_ADVICE = (
     'declare it with @rfx.trial(backend="python").'
 )
 
+# JAX's caches depend on this, so that a second trace also runs the Python of jitted helpers again.
+_AFRESH = jax.make_user_context(False)
+
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 
@@ -121,7 +124,8 @@ class JaxRunner:
         return trace(self._plan, cell)
 
     def _trace_again(self, cell: Cell, digest: str) -> TracedCell:
-        traced = self._trace(cell)
+        with _AFRESH(True):
+            traced = self._trace(cell)
         if Fingerprint(traced).digest != digest:
             raise UsageError(
                 "Two traces of the trial differ, so it draws random numbers from outside its streams, or "

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cloudpickle
@@ -20,7 +20,7 @@ from rfx.engine import grid, identity, machine
 from rfx.engine.draws import Draws, Environment, Failure, agree
 from rfx.engine.plan import Cell, Plan
 from rfx.engine.runners.outputs import check_same_outputs
-from rfx.engine.runners.python_worker import Outcome, Parcel, call_each, compute
+from rfx.engine.runners.python_worker import Outcome, Parcel, Result, call_each, compute
 from rfx.engine.runners.runner import Chunks, Footprint, Program, Task, after
 
 _CHUNK_SECONDS = 0.25
@@ -78,7 +78,7 @@ class PythonRunner:
             unrepeatable = frozenset(
                 name for name, rows in twice.rows.items() if not agree(rows[0], rows[-1], "float64").all()
             )
-        digest = identity.source_digest(self._plan.trial)
+        digest = identity.code_digest(self._plan.trial)
         return Program(digest, outcome.layouts, outcome.streams, seconds, "it is plain Python", unrepeatable)
 
     def admit(self, cells: Sequence[Cell]) -> Footprint:
@@ -191,7 +191,7 @@ class PythonRunner:
         ]
 
 
-def _bound(plan: Plan, cell: Cell) -> Callable[..., object]:
+def _bound(plan: Plan, cell: Cell) -> functools.partial[Result]:
     paths = {axis: np.sort(values) for axis, values in cell.paths.items()}
     return functools.partial(plan.trial, **cell.arguments, **paths)
 

@@ -1,12 +1,13 @@
 """What runs in a worker process of a Python trial. It loads neither JAX nor xarray, to start quickly."""
 
+import copy
 import functools
 import os
 import pickle
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from rfx.engine.draws import headline
 from rfx.engine.manifest import Layout
 from rfx.engine.runners.outputs import arranged, check_same_outputs
 from rfx.streams.scheme import host_keys, inner_index, name_and_index
+
+Result = Mapping[str, object]
 
 
 class Parcel(NamedTuple):
@@ -71,7 +74,7 @@ class _Keys:
 
 
 @functools.lru_cache(maxsize=1)
-def _unpacked(pickled: bytes, import_path: tuple[str, ...], folder: str) -> Callable[..., object]:
+def _unpacked(pickled: bytes, import_path: tuple[str, ...], folder: str) -> functools.partial[Result]:
     sys.path[:] = import_path
     os.chdir(folder)
     return pickle.loads(pickled)
@@ -86,20 +89,20 @@ def compute(parcel: Parcel, data: object, replicates: np.ndarray) -> Outcome | U
 
 
 def call_each(
-    trial: Callable[..., object],
+    trial: functools.partial[Result],
     parcel: Parcel,
     data: object,
     replicates: np.ndarray,
     catch: type[Exception] | tuple[()],
 ) -> Outcome:
-    given = {} if data is None else {"data": data}
     keys, started = _Keys(parcel, replicates), time.perf_counter()
     rows: list[dict[str, np.ndarray]] = []
     layouts: dict[str, Layout] = {}
     errors, first_traceback = {}, ""
     for row, replicate in enumerate(replicates.tolist()):
+        given = trial.keywords if data is None else trial.keywords | {"data": data}
         try:
-            result = trial(Generators(keys, row), **given)
+            result = trial(Generators(keys, row), **{name: _guarded(value) for name, value in given.items()})
         except catch as error:
             errors[replicate] = headline(error)
             first_traceback = first_traceback or traceback.format_exc()
@@ -111,3 +114,15 @@ def call_each(
         rows.append({name: array.copy() for name, array in arrays.items()})  # the trial may reuse a buffer
     stacked = {name: np.array([arrays[name] for arrays in rows]) for name in layouts}
     return Outcome(stacked, layouts, errors, first_traceback, keys.used, time.perf_counter() - started)
+
+
+def _guarded(value: object) -> object:
+    """The value in a form that keeps one replicate from changing it for the next."""
+    if isinstance(value, np.ndarray):
+        view = value.view()
+        view.flags.writeable = False
+        return view
+    if type(value) is dict:
+        return {key: _guarded(item) for key, item in value.items()}
+    is_table = type(value).__module__.startswith("pandas")
+    return copy.copy(value) if is_table or type(value) is list else value

@@ -1,0 +1,183 @@
+"""What a run's manifest says of its cells: programs, doubts, known values, claims and digests."""
+
+import contextlib
+import dataclasses
+import datetime
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rfx._errors import is_number
+from rfx._files import plain
+from rfx.contract.claims import Claims, merged
+from rfx.engine import grid, growth, identity, machine, review, settings
+from rfx.engine.declaration import Labelled, call_with
+from rfx.engine.grid import Grid
+from rfx.engine.manifest import FORMAT_VERSION, Manifest, StoredCell, Theory
+from rfx.engine.plan import Plan
+from rfx.engine.runners.runner import Program
+from rfx.engine.sources import Data
+from rfx.streams.scheme import KEY_SCHEME
+
+
+def new_cell(
+    plan: Plan, toolchain: str | None, cell: StoredCell, program: Program | None, block_size: int
+) -> StoredCell:
+    cell = dataclasses.replace(cell, block_size=block_size, data_digest=plan.cell(cell.box).data.digest)
+    if program is None:
+        return cell
+    return _signed(plan, toolchain, dataclasses.replace(cell, quantities=program.quantities), program)
+
+
+def _signed(plan: Plan, toolchain: str | None, cell: StoredCell, program: Program) -> StoredCell:
+    return dataclasses.replace(
+        cell,
+        program=program.digest,
+        toolchain=toolchain,
+        inputs=tuple(plan.cell(cell.box).inputs),
+        source=cell.source or plan.source_name,
+    )
+
+
+def next_manifest(
+    plan: Plan,
+    claims: Claims,
+    base: Manifest | None,
+    stored: Sequence[StoredCell],
+    cells: Sequence[StoredCell],
+    programs: Mapping[str, Program],
+    block_size: int,
+) -> Manifest:
+    whole = growth.whole_grid(base, plan.grid, cells)
+    variants, params = _data_variants(plan, cells), growth.shared_params(plan)
+    keys = {cell.key for cell in cells}
+    survives = base if any(cell.key in keys for cell in stored) else None
+    streams = {name for program in programs.values() for name in program.streams}
+    described, trial_digest = identity.described(params), identity.source_digest(plan.trial)
+    data_digest = _data_digest(variants)
+    essentials = [plan.seed, KEY_SCHEME, plan.dtype, plan.fixed, described, trial_digest, data_digest]
+    counts, earlier = ({(cell.key, cell.replicates) for cell in group} for group in (cells, stored))
+    doubts = survives.doubts if survives else ()
+    if base and base.stopping and counts != earlier and counts & earlier:
+        doubts += ("A stopping rule chose the count of the cells that were computed first.",)
+    if base and not claims and base.data_digest == data_digest:
+        claims = base.claims
+    else:
+        claims = merged(claims, _side_by_side({name: data.claims() for name, data in variants.items()}))
+    return Manifest(
+        format_version=FORMAT_VERSION,
+        created=base.created if base else datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        trial=base.trial if base else identity.trial_name(plan.trial),
+        trial_digest=base.trial_digest if base else trial_digest,
+        params=described,
+        described_params=[name for name, value in params.items() if not identity.survives_json(value)],
+        defaults={
+            name: plain(value)
+            for name, value in plan.defaults.items()
+            if is_number(value) or isinstance(value, bool | str)
+        },
+        grid=whole,
+        seed=plan.seed,
+        key_scheme=KEY_SCHEME,
+        dtype=plan.dtype,
+        fixed=list(plan.fixed),
+        data_digest=data_digest,
+        block_size=block_size,
+        stopping=base.stopping if base and counts == earlier else None,
+        streams=sorted(streams.union(survives.streams if survives else ())),
+        versions=survives.versions if survives else machine.versions(),
+        devices=base.devices if base else [],
+        git_commit=survives.git_commit if survives else machine.git_commit(),
+        inner_axes=[axis for axis in plan.inner_axes if axis in whole.axes],
+        claims=claims,
+        theory=_theory_table(plan, whole, [cell for cell in cells if cell.key in programs]),
+        run_digest=base.run_digest if base else identity.digest(repr(essentials))[:16],
+        cells=tuple(cells),
+        replaced=(*(base.replaced if base else ()), *(cell for cell in stored if cell.key not in keys)),
+        doubts=tuple(dict.fromkeys(doubts)),
+    )
+
+
+def about_to_add(
+    manifest: Manifest,
+    plan: Plan,
+    toolchain: str | None,
+    programs: Mapping[str, Program],
+    found: review.Review,
+) -> Manifest:
+    """Record the program that will compute the new draws, and any doubt that it is the old one."""
+    keys = {cell.key for cell in manifest.cells}
+    doubts = [
+        f"Several commands added draws, and their programs could not be proved the same, as {reason}. Some "
+        "stored replicates were recomputed, and no change was found, but a rare one would go unseen."
+        for key, reason in found.unproved.items()
+        if key in keys and key not in found.failures
+    ]
+    if unchecked := [cell.name for cell in manifest.cells if cell.key in found.failures and cell.quantities]:
+        doubts.append(
+            f"Draws were added while those at {review.listed(unchecked)} failed, and went unchecked."
+        )
+    if varying := sorted({name for program in programs.values() for name in program.unrepeatable}):
+        doubts.append(
+            f"The seed does not reproduce {', '.join(varying)}: one replicate gave two results. Unless "
+            "that is meant, as for a timing, take all randomness from rng."
+        )
+    return dataclasses.replace(
+        manifest,
+        trial=identity.trial_name(plan.trial),
+        trial_digest=identity.source_digest(plan.trial),
+        cells=tuple(
+            _signed(plan, toolchain, cell, programs[cell.key]) if cell.key in programs else cell
+            for cell in manifest.cells
+        ),
+        doubts=tuple(dict.fromkeys([*manifest.doubts, *doubts])),
+    )
+
+
+def _theory_table(plan: Plan, whole: Grid, cells: Sequence[StoredCell]) -> dict[str, Theory]:
+    """The trial's known values, and NaN wherever there is no cell or none applies."""
+    if plan.declaration.theory is None:
+        return {}
+    covered, points = np.zeros_like(wanted := whole.wanted()), grid.points(whole.axes)
+    for cell in cells:
+        covered[grid.places(cell.box, whole.axes)[1]] = True
+    dims, values = {}, {}
+    with plan.scope() if plan.declaration.backend == "jax" else contextlib.nullcontext():
+        for place in np.flatnonzero(covered & wanted):
+            arguments = plan.defaults | settings.resolved(plan.params, plan.defaults, points[place])
+            if (data := plan.data.at(points[place]).value) is not None:
+                arguments["data"] = data
+            for name, value in call_with(plan.declaration.theory, arguments).items():
+                if name not in values:
+                    dims[name] = dict(value.dims) if isinstance(value, Labelled) else {}
+                    values[name] = np.full((len(points), *map(len, dims[name].values())), np.nan)
+                values[name][place] = value.values if dims[name] else value
+    return {name: Theory(dims=plain(dims[name]), values=plain(values[name])) for name in values}
+
+
+def _data_variants(plan: Plan, cells: Sequence[StoredCell]) -> dict[str, Data]:
+    """The data of all the cells, by the options that single it out."""
+    boxes = [
+        {axis: values for axis, values in cell.box.items() if axis.startswith("data.")} for cell in cells
+    ]
+    return {grid.box_name(box): plan.data.at(grid.points(box)[0]) for box in boxes}
+
+
+def _data_digest(variants: Mapping[str, Data]) -> str | None:
+    digests = sorted({data.digest for data in variants.values() if data.digest})
+    return identity.digest(*digests) if len(digests) > 1 else next(iter(digests), None)
+
+
+def _side_by_side(claims: Mapping[str, Claims]) -> Claims:
+    """One set of claims, in which each text that is not true of all the data says where it holds."""
+    result: Claims = {}
+    for key in dict.fromkeys(key for one in claims.values() for key in one):
+        given = {name: one[key] for name, one in claims.items() if key in one}
+        first = next(iter(given.values()))
+        if len(given) == len(claims) and all(value == first for value in given.values()):
+            result[key] = first
+        elif isinstance(first, dict):
+            result[key] = _side_by_side({name: given.get(name, {}) for name in claims})
+        else:
+            result[key] = " ".join(f"At {name}: {text.rstrip('.')}." for name, text in given.items())
+    return result
