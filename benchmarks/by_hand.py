@@ -1,5 +1,7 @@
 """What a careful researcher would write without rfx. Each function is one replicate."""
 
+import concurrent.futures
+
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
@@ -58,8 +60,11 @@ def sklearn_widths(
 
 def ridge_surface(
     rows: Rows, weights: np.ndarray, phase: np.ndarray, widths: list[int], ridges: list[float], library: str
-) -> np.ndarray:
-    """Each width's best cross-validated loss. Only that ridge is tested, where rfx tests them all."""
+) -> list:
+    """Each width's best leave-one-out loss, or Himalaya's chosen ridges and predictions.
+
+    Only the chosen ridge is tested, where rfx tests them all.
+    """
     x, y, test_x, test_y = rows
     z, test_z, found = cosines(x, weights, phase), cosines(test_x, weights, phase), []
     for width in widths:
@@ -72,11 +77,13 @@ def ridge_surface(
         else:  # Himalaya has no leave-one-out shortcut, so it gets its default five folds
             from himalaya import kernel_ridge, ridge
 
-            model = (kernel_ridge.KernelRidgeCV if width > len(x) else ridge.RidgeCV)(alphas).fit(
-                z[:, :width], y
-            )
-        scores(model.predict(test_z[:, :width]), test_y)
-    return np.array(found)
+            model = (kernel_ridge.KernelRidgeCV if width > len(x) else ridge.RidgeCV)(alphas)
+            model.fit(z[:, :width], y)
+        prediction = model.predict(test_z[:, :width])
+        scores(prediction, test_y)
+        if library == "Himalaya":  # it chooses a ridge for each output
+            found.append((model.best_alphas_ * 2 / (len(x) * width), prediction))
+    return found
 
 
 def two_models(x: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -100,3 +107,37 @@ def plugin_bias(random: np.random.Generator, batches: list[int], replicates: int
             random.standard_normal(out=z)
             found[start : start + step, column] = np.exp(z, out=z).reshape(-1, batch).mean(axis=1)
     return np.log(found)
+
+
+def nested_plugin_bias(seed: int, batches: list[int], replicates: int, threads: int) -> np.ndarray:
+    """One draw serves all the batch sizes, and every core has a generator of its own."""
+
+    def part(random: np.random.Generator) -> np.ndarray:
+        buffer, found = np.empty((2**15 // batches[-1], batches[-1])), []
+        for _ in range(replicates // threads // len(buffer)):
+            np.exp(random.standard_normal(out=buffer), out=buffer)
+            found.append(np.add.reduceat(buffer, [0, *batches[:-1]], axis=1))
+        return np.log(np.concatenate(found).cumsum(axis=1) / batches)
+
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(part, np.random.default_rng(seed).spawn(threads))))
+
+
+def stacked_two_models(x: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The normal equations, for a stack of replicates at once."""
+    _, n, d = x.shape
+    y = (x.sum(axis=2) / d**0.5 + 0.2 * noise)[..., None]
+    inner, moments, outer, risks = (
+        x[..., :n].mT @ x[..., :n],
+        x[..., :n].mT @ y,
+        x[..., :n] @ x[..., :n].mT,
+        [],
+    )
+    for p in range(1, d + 1):
+        if p <= n:
+            coef = np.linalg.solve(inner[:, :p, :p], moments[:, :p])
+        else:
+            outer += x[..., p - 1, None] * x[:, None, :, p - 1]
+            coef = x[..., :p].mT @ np.linalg.solve(outer, y)
+        risks.append(np.sum((coef - d**-0.5) ** 2, axis=(1, 2)) + (d - p) / d + 0.04)
+    return np.stack(risks, axis=1)

@@ -16,6 +16,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_info
 
 import rfx
 from rfx.engine import driver, machine
@@ -103,9 +104,16 @@ def product_rate() -> float:
 
 
 def hardware() -> str:
+    if forced := [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]:
+        print(f"WARNING: {forced[0]} is set, which can halve the speed of NumPy. Unset it for fair figures.")
+    kernels = {
+        library.get("architecture", library["internal_api"])
+        for library in threadpool_info()
+        if library["user_api"] == "blas"
+    }
     return (
         f"{machine.processor()}, {machine.cores()} cores; Python {platform.python_version()}, "
-        f"JAX {jax.__version__}, NumPy {np.__version__}"
+        f"JAX {jax.__version__}, NumPy {np.__version__}, BLAS kernel {', '.join(sorted(kernels))}"
     )
 
 

@@ -134,6 +134,17 @@ def ridges() -> Contest:
     }
 
     def check() -> str:
+        rows, weights, phase = first_problem()
+        z, test_z = (by_hand.cosines(x, weights, phase) for x in rows[::2])
+        sample = chosen[4::10]
+        for width, (picked, prediction) in zip(
+            sample, by_hand.ridge_surface(rows, weights, phase, sample, RIDGES, "Himalaya"), strict=True
+        ):
+            with jax.enable_x64(True):
+                scale = (2 / width) ** 0.5
+                coef = rfx.solve.ridge_path(scale * z[:, :width], rows[1], picked, equilibrate=False).coef
+            ours = scale * test_z[:, :width] @ np.einsum("kdk->dk", coef)
+            agrees(np.linalg.norm(prediction - ours) + np.linalg.norm(ours), np.linalg.norm(ours), 1e-5)
         return agrees(
             engine.first("loo_loss").min(axis=1),
             by_hand.ridge_surface(*first_problem(), chosen, RIDGES, "RidgeCV"),
@@ -143,39 +154,49 @@ def ridges() -> Contest:
 
 
 def small_fits() -> Contest:
-    engine = Engine(two_models.trial, 8192, grid={"width": "1..100"}, block_size=1024)
+    engine = Engine(two_models.trial, 4096, grid={"width": "1..100"}, block_size=1024)
 
     def check() -> str:
         with jax.enable_x64(True):
             x, noise = map(
                 np.asarray, map(rfx.random.normal, measure.first_keys("data", "noise"), [(100, 40), (40,)])
             )
+        agrees(engine.first("risk"), by_hand.stacked_two_models(x.T[None], noise[None])[0], 1e-6)
         return agrees(engine.first("risk"), by_hand.two_models(x.T, noise))
 
-    peer = timed(lambda: by_hand.two_models(RANDOM.standard_normal((40, 100)), RANDOM.standard_normal(40)))
-    return Contest(engine, {"numpy.linalg.lstsq": peer}, check, normals=4040)
+    def stacks() -> np.ndarray:
+        return by_hand.stacked_two_models(
+            RANDOM.standard_normal((64, 40, 100)), RANDOM.standard_normal((64, 40))
+        )
+
+    naive = timed(lambda: by_hand.two_models(RANDOM.standard_normal((40, 100)), RANDOM.standard_normal(40)))
+    peers = {"NumPy, normal equations on stacks": timed(stacks, 64), "naive loop over lstsq": naive}
+    return Contest(engine, peers, check, normals=4040)
 
 
 def batch_means() -> Contest:
     engine = Engine(plugin_bias.trial, 65536, grid={"batch": BATCHES}, block_size=4096)
 
+    peers = {
+        "NumPy, nested batches on all cores": lambda: by_hand.nested_plugin_bias(
+            1, BATCHES, 8192, machine.cores()
+        ),
+        "NumPy, a fresh draw for each size": lambda: by_hand.plugin_bias(RANDOM, BATCHES, 8192),
+    }
+
     def check() -> str:
-        difference = rfx.reduce.difference(
-            "plugin",
-            baseline=engine.run.draws[["plugin"]]
-            .isel(replicate=slice(8192))
-            .copy(data={"plugin": by_hand.plugin_bias(RANDOM, BATCHES, 8192)}),
-        ).apply(engine.run)
-        distance = float(abs(difference.value / difference.se).max())
-        if not distance < 4:
-            raise SystemExit(f"plugin_bias: rfx and its peer differ by {distance:.1f} SE")
-        return f"{distance:.1f} SE"
+        like, distances = engine.run.draws[["plugin"]].isel(replicate=slice(8192)), []
+        for peer in peers.values():
+            difference = rfx.reduce.difference("plugin", baseline=like.copy(data={"plugin": peer()})).apply(
+                engine.run
+            )
+            distances.append(float(abs(difference.value / difference.se).max()))
+        if not max(distances) < 4:
+            raise SystemExit(f"plugin_bias: rfx and a peer differ by {max(distances):.1f} SE")
+        return f"{max(distances):.1f} SE"
 
     return Contest(
-        engine,
-        {"NumPy": timed(lambda: by_hand.plugin_bias(RANDOM, BATCHES, 4096), 4096)},
-        check,
-        normals=BATCHES[-1],
+        engine, {name: timed(peer, 8192) for name, peer in peers.items()}, check, normals=BATCHES[-1]
     )
 
 

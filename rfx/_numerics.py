@@ -1,4 +1,4 @@
-"""What the JAX maths shares: precision, checks on values, and branches that stay cheap under vmap."""
+"""What the JAX maths shares: precision, and checks on values."""
 
 import dataclasses
 import functools
@@ -114,28 +114,6 @@ def require_positive(name: str, value: Any) -> None:
         value,
         f"{name} must be a positive, finite number, not {value!r}.",
     )
-
-
-@jax.custom_batching.custom_vmap
-def _any_in_batch(needed: Array) -> Array:
-    return needed
-
-
-@_any_in_batch.def_vmap
-def _any_in_batch_rule(size: int, batched: Sequence[bool], needed: Array) -> tuple[Array, bool]:
-    return _any_in_batch(jnp.any(needed, axis=0)), False
-
-
-def rarely(needed: Array, slow: Callable[[], T], otherwise: T) -> T:
-    """`slow()` if `needed`, else `otherwise`.
-
-    Under vmap, `lax.cond` always runs both arms. This runs `slow` only if some member of the batch needs it.
-    """
-
-    def repaired() -> T:
-        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), slow(), otherwise)
-
-    return lax.cond(_any_in_batch(needed), repaired, lambda: otherwise)
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:

@@ -1,5 +1,6 @@
 """scikit-learn estimators on rfx's features and solver. They need the `sklearn` extra."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -23,6 +24,8 @@ __all__ = ["RandomFeatures", "RandomFeaturesClassifier", "RandomFeaturesRegresso
 
 _FLOATS = [np.float64, np.float32]
 _MEDIAN_ROWS = 500
+_TALL_ROWS = 10_000  # from here on, the features are made and dropped a batch at a time
+_BATCH_VALUES = 2**21
 
 
 def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
@@ -36,7 +39,7 @@ def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
             return jax.tree.map(np.asarray, made)
         lengthscale = estimator.lengthscale
         if isinstance(lengthscale, str) and lengthscale == "median":
-            distinct = np.unique(x, axis=0).astype(float)  # so that neither order nor repeats matter
+            distinct = _distinct_rows(x).astype(float)  # so that neither order nor repeats matter
             lengthscale = (
                 features.median_distance(
                     generator.permutation(distinct)[:_MEDIAN_ROWS], kernel=estimator.kernel
@@ -45,6 +48,23 @@ def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
             )
         options = {name: getattr(estimator, name) for name in ("kernel", "form", "sampler")}
         return jax.tree.map(np.asarray, features.fourier(key, **shape, lengthscale=lengthscale, **options))
+
+
+def _distinct_rows(x: np.ndarray) -> np.ndarray:
+    """`np.unique(x, axis=0)`, which is slow, and needed only if the first column has ties."""
+    order = np.argsort(x[:, 0])
+    return x[order] if np.diff(x[order, 0]).all() else np.unique(x, axis=0)
+
+
+def _batches(
+    x: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, ...]]:
+    kept = np.flatnonzero(weights)
+    weights = weights / weights[kept].mean()
+    is_weighted = (weights[kept] != 1).any()
+    for start in range(0, len(kept), size):
+        rows = kept[start : start + size]
+        yield (x[rows], y[rows], weights[rows]) if is_weighted else (x[rows], y[rows])
 
 
 def _transform(estimator: Any, x: Any) -> np.ndarray:
@@ -113,17 +133,19 @@ class _Model(BaseEstimator):
                 f"sample_weight needs one weight for each of the {len(x)} rows, and cannot be all zero."
             )
         self.features_ = _feature_map(self, x[weights != 0])
+        targets = targets.astype(x.dtype)
         with jax.enable_x64(True):
-            # Weights of mean 1 make a weight of 2 the same as a repeated row, as scikit-learn expects.
-            fit = solve.lstsq(
-                self.features_(x),
-                targets.astype(x.dtype),
-                self.ridge,
-                weights / weights.mean(),
-                intercept=self.fit_intercept,
-                equilibrate=False,
-            )
+            if np.count_nonzero(weights) >= max(_TALL_ROWS, 2 * self.features_.width):
+                batches = _batches(x, targets, weights, max(1000, _BATCH_VALUES // self.features_.width))
+                fit = solve.streaming_lstsq(
+                    batches, self.ridge, features=self.features_, intercept=self.fit_intercept
+                )
+            else:
+                # Weights of mean 1 make a weight of 2 the same as a repeated row, as scikit-learn expects.
+                options = {"intercept": self.fit_intercept, "equilibrate": False}
+                fit = solve.lstsq(self.features_(x), targets, self.ridge, weights / weights.mean(), **options)
         self.coef_, self.intercept_, self.rank_ = np.array(fit.coef).T, np.array(fit.intercept), int(fit.rank)
+        self.method_ = fit.method
         return self
 
     def _predictor(self, x: Any) -> np.ndarray:

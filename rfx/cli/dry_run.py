@@ -8,14 +8,14 @@ from rfx.engine.preparation import Prepared
 from rfx.engine.progress import clock
 from rfx.engine.runners.runner import Program, Task, replicate_bytes
 from rfx.engine.sameness import collected
-from rfx.engine.status import planned
+from rfx.engine.status import Gap, planned
 
 _LONG_SECONDS = 5  # of a replicate that is not worth computing just to time it
 _TIMED_SECONDS = 0.25
 
 
-def print_plan(sweep: Prepared, shard: tuple[int, int]) -> None:
-    manifest, work = sweep.manifest, driver.missing(sweep, shard)
+def print_plan(sweep: Prepared, work: list[Gap], *, on_login_node: bool) -> None:
+    manifest = sweep.manifest
     footprint, blocks = driver.admit(sweep, work), planned(manifest, sweep.targets)
     draw_bytes = sum(
         (block.stop - block.start) * grid.size(cell.box) * replicate_bytes(cell.quantities)
@@ -34,6 +34,8 @@ def print_plan(sweep: Prepared, shard: tuple[int, int]) -> None:
         "disk": f"about {machine.format_bytes(draw_bytes + 4096 * len(blocks))}",
         "estimated time": f"about {clock(seconds)} on this machine, after compiling",
     }
+    if on_login_node:
+        facts["cluster"] = "the device, memory and time above are this machine's, not the tasks'"
     print(
         "Dry run: nothing was written.",
         *(f"  {name + ':':<16}{text}" for name, text in facts.items()),

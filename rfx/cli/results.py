@@ -9,7 +9,9 @@ from typing import Any
 
 import rfx
 from rfx._errors import UsageError
+from rfx._files import write_text
 from rfx.cli import experiment
+from rfx.engine.identity import digest
 from rfx.engine.store import RESULT_FILES
 from rfx.reduce._estimate import Estimate
 from rfx.report import tables
@@ -36,11 +38,31 @@ def estimates_of(run: "rfx.Run", config: Mapping[str, Any]) -> list[Estimate]:
 
 
 def write_results(
-    run: "rfx.Run", estimates: Sequence[Estimate], config: Mapping[str, Any], folder: Path
+    run: "rfx.Run",
+    estimates: Sequence[Estimate],
+    config: Mapping[str, Any],
+    folder: Path,
+    *,
+    redraw: bool = True,
 ) -> None:
+    """Without `redraw`, a figure that shows just these estimates already is left as it is."""
+    shown = [
+        [estimate.to_frame().to_csv(), estimate.label, estimate.contract.target] for estimate in estimates
+    ]
+    drawing = digest(repr([shown, config["figure"], run.manifest["theory"], rfx.__version__]))
+    record, figure = folder / ".drawn", None
+    if redraw or not record.exists() or record.read_text("utf-8") != _as_drawn(drawing, folder):
+        figure = rfx.plot.figure(estimates, theory=run.theory, **config["figure"])
     folder.mkdir(parents=True, exist_ok=True)
     tables.write_estimates(estimates, folder)
-    rfx.plot.save(rfx.plot.figure(estimates, theory=run.theory, **config["figure"]), folder / "figure")
+    if figure:
+        rfx.plot.save(figure, folder / "figure")
+        write_text(record, _as_drawn(drawing, folder))
+
+
+def _as_drawn(drawing: str, folder: Path) -> str:
+    """A digest of what was drawn, and of the files as they are now."""
+    return digest(drawing, *(path.read_bytes() for path in sorted(folder.glob("figure.p[nd][gf]"))))
 
 
 def print_results(estimates: Sequence[Estimate], folder: Path) -> None:

@@ -12,7 +12,7 @@ from rfx.cli.compile_cache import compile_cache
 from rfx.cli.dry_run import print_plan
 from rfx.cli.inputs import trial_inputs
 from rfx.cli.yaml_files import dump_yaml, read_yaml
-from rfx.engine import driver, identity, slurm
+from rfx.engine import driver, identity, machine, slurm
 from rfx.engine.grid import Grid
 from rfx.engine.growth import stored_values
 from rfx.engine.manifest import Manifest
@@ -21,7 +21,6 @@ from rfx.engine.preparation import Prepared, prepare
 from rfx.engine.run import Run, View, assemble, placeholder
 from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore
-from rfx.plot._figure import resolve
 
 Config = dict[str, Any]
 
@@ -38,18 +37,26 @@ def run_sweep(given: Config) -> None:
         raise UsageError(
             "until decides the count as it goes, so it cannot be sharded: set replicates instead."
         )
+    if shard:
+        machine.share_gpus()
     store = FolderStore(folder)
     store.check_free()
     if not dry:
         store.check_writable()
     with compile_cache(flag("compile_cache", config["compile_cache"])):
         sweep = _prepared(config, store, on_login_node=bool(cluster))
+        work = driver.missing(sweep, shard or (0, 1))
+        if not cluster:
+            driver.anticipate(sweep, work)
+        if dry or sweep.manifest != sweep.base or work:
+            _try_results(sweep, config)
         if dry:
-            return print_plan(sweep, shard or (0, 1))
+            return print_plan(sweep, work, on_login_node=bool(cluster))
         if cluster:
             return _on_slurm(driver.commit(sweep), config, store, cluster)
-        sweep, work = driver.start(sweep, shard or (0, 1))
-        _write_config(store, sweep, config)
+        sweep, work = driver.start(sweep, shard or (0, 1), work)
+        if work:
+            _write_config(store, sweep, config)
         print(
             f"{config['name']}: {sweep.request.replicates:,} replicates in {sweep.plan.dtype} on "
             f"{sweep.runner}; {len(work)} of {len(planned(sweep.manifest, sweep.targets))} blocks to "
@@ -85,10 +92,15 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
     sweep = prepare(
         request, driver.make_runner(plan, request.most_replicates, device, config["memory"]), store
     )
-    # A mistake in a reduction or a panel should show now, and not after the work.
-    trial_run = placeholder(sweep.manifest, sweep.view)
-    resolve(results.estimates_of(trial_run, config), config["figure"].get("panels"))
     return sweep
+
+
+def _try_results(sweep: Prepared, config: Config) -> None:
+    """A mistake in a reduction or a panel should show now, and not after the work."""
+    from rfx.plot._figure import resolve  # a finished run may have no need of Matplotlib
+
+    estimates = results.estimates_of(placeholder(sweep.manifest, sweep.view), config)
+    resolve(estimates, config["figure"].get("panels"))
 
 
 def _blocks_left(sweep: Prepared) -> int:
@@ -100,20 +112,22 @@ def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> N
     estimates, described, is_whole = results.estimates_of(run, config), None, False
     while (manifest := store.existing()) != described:  # another command may let the run grow meanwhile
         described, is_whole = manifest, _is_whole(run, manifest)
-        _write_config(store, sweep, config)
         if is_whole:
-            results.write_results(run, estimates, config, store.folder)
+            results.write_results(run, estimates, config, store.folder, redraw=False)
         elif not gaps(store, manifest, planned(manifest, manifest.targets())):
             everything = assemble(store, manifest, View(manifest.grid))
-            results.write_results(everything, results.estimates_of(everything, config), config, store.folder)
+            results.write_results(
+                everything, results.estimates_of(everything, config), config, store.folder, redraw=False
+            )
         else:
             print(
                 f"Note: Other parts of this run are unfinished: see rfx status {store.folder}",
                 file=sys.stderr,
             )
+    _write_config(store, sweep, config)
     if is_whole:
         return results.print_results(estimates, store.folder)
-    results.write_results(run, estimates, config, store.folder / "part")
+    results.write_results(run, estimates, config, store.folder / "part", redraw=False)
     results.print_results(estimates, store.folder / "part")
     print(f"That is part of the run. {store.folder} keeps and describes the whole.")
 

@@ -161,12 +161,19 @@ class Dataset:
 
 
 def _without_replacement(key: Array, size: int, count: int) -> Array:
-    """The first `count` steps of a Fisher-Yates shuffle, which is far cheaper than sorting a large pool."""
-    places = jnp.arange(count, dtype=jnp.int32)
-    partners = jr.randint(key, (count,), places, size, jnp.int32)
+    """The first `count` steps of a Fisher-Yates shuffle, all at once.
 
-    def swap(pool: Array, pair: tuple[Array, Array]) -> tuple[Array, None]:
-        both = jnp.stack(pair)
-        return pool.at[both].set(pool[both[::-1]]), None
-
-    return lax.scan(swap, jnp.arange(size, dtype=jnp.int32), (places, partners))[0][:count]
+    Step i swaps place i with a partner at or after it, and draws what the partner held. That is the partner's
+    own row, unless an earlier step had the same partner and left there what its own place held.
+    """
+    steps = jnp.arange(count, dtype=jnp.int32)
+    partners = jr.randint(key, (count,), steps, size, jnp.int32)
+    # A place holds what the last step to pick it held, and so on back to a place that none picked.
+    last_to_pick = (
+        jnp.full(count, -1, jnp.int32).at[partners].max(jnp.where(partners > steps, steps, -1), mode="drop")
+    )
+    held = jnp.where(last_to_pick < 0, steps, last_to_pick)
+    held = lax.fori_loop(0, count.bit_length(), lambda _, chain: chain[chain], held)
+    partners, order = lax.sort((partners, steps), num_keys=2)
+    repeats = jnp.append(False, partners[1:] == partners[:-1])
+    return jnp.zeros_like(steps).at[order].set(jnp.where(repeats, held[jnp.roll(order, 1)], partners))

@@ -3,7 +3,7 @@
 import dataclasses
 import traceback
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -12,6 +12,7 @@ class Environment(TypedDict):
     """What can change a replicate's rounding."""
 
     device: str
+    platform: NotRequired[str]  # format 1 has none
     processor: str
     versions: dict[str, str]
     batch: int

@@ -93,12 +93,18 @@ def tasks_for(sweep: Prepared, work: Sequence[Gap]) -> list[tuple[Task, list[Gap
 
 
 def admit(sweep: Prepared, work: Sequence[Gap]) -> Footprint:
-    return sweep.runner.admit([task.cell for task, _ in tasks_for(sweep, work)])
+    return sweep.runner.admit([task for task, _ in tasks_for(sweep, work)])
 
 
-def start(sweep: Prepared, shard: tuple[int, int] = (0, 1)) -> tuple[Prepared, list[Gap]]:
+def anticipate(sweep: Prepared, work: Sequence[Gap]) -> None:
+    sweep.runner.anticipate([task for task, _ in tasks_for(sweep, work)])
+
+
+def start(
+    sweep: Prepared, shard: tuple[int, int] = (0, 1), work: list[Gap] | None = None
+) -> tuple[Prepared, list[Gap]]:
     """Commit the sweep, if its work fits in memory, and return that work."""
-    work = missing(sweep, shard)
+    work = missing(sweep, shard) if work is None else work
     admit(sweep, work)
     committed = commit(sweep)
     return committed, work if committed is sweep else missing(committed, shard)

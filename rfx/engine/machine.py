@@ -34,6 +34,11 @@ def processor() -> str:
     return named[1] if named else platform.machine()
 
 
+def share_gpus() -> None:
+    """Keep JAX from taking three quarters of each GPU as it starts, unless the user has chosen otherwise."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def free_memory() -> int:
     caps = _cgroup_numbers("memory.max")
     for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", cores())):

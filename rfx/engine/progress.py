@@ -2,11 +2,13 @@
 
 import datetime
 import sys
+import threading
 import time
 from typing import Any, Self
 
 _FIRST_SECONDS = 1.0  # a quick sweep says nothing
 _LINE_SECONDS = 10.0
+_SILENT_SECONDS = 30.0
 
 
 def clock(seconds: float) -> str:
@@ -21,15 +23,30 @@ class Progress:
         self._next_line = self._started + _FIRST_SECONDS
         self._bar: Any = None
         self._spoke = False
+        self._ended, self._lock = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
+        if self._shown:
+            threading.Thread(target=self._beat, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._bar:
-            self._bar.stop()
+        self._ended.set()
+        with self._lock:
+            if self._bar:
+                self._bar.stop()
+
+    def _beat(self) -> None:
+        """One replicate, or one compilation, can take minutes."""
+        while not self._ended.wait(_SILENT_SECONDS):
+            self.advance(0)
 
     def advance(self, amount: float) -> None:
+        with self._lock:
+            if not self._ended.is_set():
+                self._show(amount)
+
+    def _show(self, amount: float) -> None:
         self._done += amount
         now, finished = time.monotonic(), self._done >= self._total
         if not self._shown or not (now >= self._next_line or (finished and self._spoke)):

@@ -1,6 +1,7 @@
 """Recomputing one replicate alone."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -122,7 +123,14 @@ def _plan(
 
 def _as_swept(run: Run, plan: Plan, cells: list[Cell], replicate: int) -> list[dict[str, np.ndarray]]:
     """By the sweep's own route, as an ill-conditioned trial would magnify any other rounding."""
-    runner = make_runner(plan, run.manifest["replicates"])
+    platforms = {environment.get("platform") for environment in run.manifest["environments"]}
+    try:
+        runner = make_runner(
+            plan, run.manifest["replicates"], platforms.pop() if len(platforms) == 1 else None
+        )
+    except UsageError as error:
+        print(f"Note: {error} Replaying on the CPU, which may round otherwise.", file=sys.stderr)
+        runner = make_runner(plan, run.manifest["replicates"], "cpu")
     failures = [program for program in runner.describe(cells) if isinstance(program, Failure)]
     batches = {environment["batch"] for environment in run.manifest["environments"]}
     batch = batches.pop() if len(batches) == 1 else None

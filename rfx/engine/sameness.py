@@ -9,7 +9,7 @@ from rfx.engine import grid
 from rfx.engine.draws import Draws, Failure, agree, joined
 from rfx.engine.manifest import Manifest, StoredCell
 from rfx.engine.plan import Cell
-from rfx.engine.runners.runner import Program, Runner, Task
+from rfx.engine.runners.runner import Program, Runner, Task, singly
 from rfx.engine.store import DamagedBlock, Listing, Store
 
 _FEW = 3
@@ -64,7 +64,7 @@ def by_recomputing(
 
 
 def _task(cell: Cell, draws: Draws, batch: int | None) -> Task:
-    return Task(cell, [range(number, number + 1) for number in draws.replicates.tolist()], batch)
+    return Task(cell, singly(draws.replicates), batch)
 
 
 def _verdict(probe: Probe, stored: Draws, fresh: Draws, runner: Runner, dtype: str) -> str | Failure | None:

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from rfx._errors import UsageError, check_choice, whole_number
-from rfx._numerics import polynomial, rarely, require_key
+from rfx._numerics import polynomial, require_key
+from rfx._routes import on_demand
 from rfx.features._kernels import MATERN_DEGREES_OF_FREEDOM, Stationary, lengthscale_row
 from rfx.features._map import FeatureMap
 from rfx.features._samplers import SAMPLERS, normal_rows
@@ -84,7 +85,7 @@ def _turns(params: dict[str, Any], x: Array) -> Array:
     # Dividing by 2π costs one rounding of the angle, which matters only where few of its digits are left.
     bound = jnp.max(jnp.sum(jnp.abs(x), axis=1), initial=0) * jnp.max(jnp.abs(weights))
     huge = jax.lax.stop_gradient(bound) > jnp.finfo(x.dtype).eps ** -0.5
-    angle = rarely(huge, lambda: jnp.arctan2(jnp.sin(angle), jnp.cos(angle)), angle)
+    angle = on_demand(huge, lambda: jnp.arctan2(jnp.sin(angle), jnp.cos(angle)), angle)
     turns = angle * (1 / math.tau)
     return turns - jnp.round(turns) + params["phase"][None] * (1 / math.tau)
 

@@ -58,8 +58,10 @@ def figure(
                 crowded_rows.add(axes.get_position().y0)
         result.set_figheight(result.get_figheight() + 0.5 * len(crowded_rows))
         footnote(result, [_caption([e for _, shown in drawn for e in shown]), *dict.fromkeys(remarks)])
-        result.draw_without_rendering()  # ticks are made here, and must be made under these settings
-        result.set_layout_engine("none")  # laid out once, not again for each file
+        layout = result.get_layout_engine()
+        assert layout
+        layout.execute(result)  # ticks are made here, and must be made under these settings
+        result.set_layout_engine(None)  # or each file would be laid out, and drawn twice
     return result
 
 

@@ -22,6 +22,8 @@ SETTINGS: Any = {
     "legend.edgecolor": "none",
     "lines.linewidth": 1.4,
     "lines.markersize": 3,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a dollar sign in a user's label is a dollar sign
     "text.usetex": False,

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from rfx._numerics import rarely
+from rfx._routes import on_demand
 
 
 class Decomposition(NamedTuple):
@@ -67,7 +67,7 @@ def decompose(x: Array, scale: Array | None, cutoff: Array) -> Decomposition:
         condition = jnp.where(rank > 0, s[0] / s[jnp.maximum(rank - 1, 0)], 1)
         return Decomposition(left, core, right, rank, condition, jnp.bool_(True))
 
-    return rarely(~proven, by_svd, by_qr)
+    return on_demand(~proven, by_svd, by_qr)
 
 
 def _graded_qr(matrix: Array, row_scale: Array) -> tuple[Array, Array]:

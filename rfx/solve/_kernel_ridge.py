@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from rfx._errors import UsageError
-from rfx._numerics import keeps_precision, rarely, require
+from rfx._numerics import keeps_precision, require
+from rfx._routes import on_demand
 from rfx.solve._decompose import largest_singular_value, probe
 from rfx.solve._lstsq import METHODS, Fit, checked_cutoff, one_output
 from rfx.solve._problem import Problem, checked_problem, if_ok, single_ridge
@@ -65,7 +66,7 @@ def _kernel_ridge(problem: Problem, cutoff: Array) -> Fit:
         spread = magnitude.max() / jnp.min(jnp.where(kept, magnitude, jnp.inf))
         return vectors, jnp.where(kept, 1 / values, 0), jnp.sum(kept, dtype=jnp.int32), spread
 
-    basis, inverse, rank, condition = rarely(
+    basis, inverse, rank, condition = on_demand(
         doubtful, pseudo_inverse, (factor, jnp.ones(size, matrix.dtype), jnp.int32(size), condition)
     )
 

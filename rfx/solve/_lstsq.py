@@ -22,7 +22,7 @@ from rfx.solve._problem import (
     weighted,
 )
 
-METHODS = ("qr", "svd", "cholesky", "eigh")
+METHODS = ("qr", "svd", "cholesky", "eigh", "gram")
 
 
 @pytree
@@ -52,7 +52,7 @@ class Fit:
 
     @property
     def method(self) -> Any:
-        """The factorisation that decided the rank, such as "qr" or "svd"."""
+        """The factorisation that decided the rank, such as "qr", "svd" or "gram"."""
         return decode(METHODS, self.method_code)
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array
 
 from rfx._errors import UsageError, whole_number
-from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, rarely, require
+from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, require
+from rfx._routes import on_demand
 from rfx.features._map import FeatureMap
 from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok
 from rfx.solve._ridge_path import several_ridges
@@ -129,8 +130,8 @@ def _solve(
     surface = problem.ridge.ndim == 1
     dense = not surface and len(widths) > min(_FEW_WIDTHS, widths[-1] // 4)
     streamed = features is not None and not dense and (len(x) + len(test)) * ascending[-1] > _MOST_HELD
-    on_demand = Design(Columns(x, features), y, Columns(test, features))
-    design = on_demand if streamed else on_demand.held(ascending[-1])
+    unheld = Design(Columns(x, features), y, Columns(test, features))
+    design = unheld if streamed else unheld.held(ascending[-1])
     # A map of width D divides its columns by √D: the fit is the same with a penalty D times as large.
     scale = jnp.asarray(np.ones_like(widths) if features is None else widths, x.dtype)
 
@@ -147,7 +148,7 @@ def _solve(
 
     def repaired() -> Fits:
         # With its own features, so that the usual route need not keep a copy for it.
-        exact = spectral.by_svd(on_demand, widths, penalties, ~trusted, scored)
+        exact = spectral.by_svd(unheld, widths, penalties, ~trusted, scored)
         exact = exact if surface else take(exact._replace(loo=None, gcv=None), (slice(None), 0))
         return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(trusted, *pair), quick, exact)
 
@@ -158,7 +159,7 @@ def _solve(
 
     # XLA sets aside an SVD's memory even where none runs, which at this size is more than all the rest.
     no_room = streamed and (len(x) + len(test)) * min(len(x), ascending[-1]) > _MOST_HELD
-    fits = jax.tree.map(withheld, quick) if no_room else rarely(~trusted.all(), repaired, quick)
+    fits = jax.tree.map(withheld, quick) if no_room else on_demand(~trusted.all(), repaired, quick)
     unresolved = no_room & ~trusted.all() & (problem.status == 0)
     losses = {
         "train_loss": fits.train_loss,

@@ -44,6 +44,7 @@ def test_a_sweep_writes_its_folder_and_its_config_reproduces_it(cli, study):
         "blocks",
         "source",
         ".lock",
+        ".drawn",
         "estimates.csv",
         "contracts.json",
         "figure.png",

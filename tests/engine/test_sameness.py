@@ -174,5 +174,6 @@ def test_a_cell_that_fails_under_new_parameters_does_not_keep_its_old_draws(tmp_
         return {"x": k / (n * k - 4)}
 
     sweep(tmp_path, trial, grid={"n": [1, 2]}, params={"k": 1})
-    sweep(tmp_path, trial, grid={"n": [1]}, params={"k": 2}, recompute=True)
-    assert rfx.load(tmp_path).manifest["grid"] == {"n": [1]}
+    with pytest.raises(rfx.RunError, match="n=2: ZeroDivisionError"):
+        sweep(tmp_path, trial, grid={"n": [1]}, params={"k": 2}, recompute=True)
+    np.testing.assert_array_equal(rfx.load(tmp_path, partial=True).draws.x[0], [-1, np.nan])

@@ -14,6 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rfx._errors import UsageError
+from rfx._routes import with_flag
 from rfx.engine.machine import format_bytes, power_of_two_below
 from rfx.engine.runners import analysis, rewrite
 from rfx.engine.runners.devices import Resources
@@ -21,11 +22,17 @@ from rfx.engine.runners.tracing import TracedCell
 
 _CACHE_BYTES = 2**17  # on a CPU, a batch's largest array should stay in a core's own cache
 # Cores run whole replicates side by side, so the steps within one are ordered to save memory.
-_CPU_OPTIONS: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
+}
 if jax.__version_info__ < (0, 11):  # these emitters take a third longer to compile, and run no faster
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# Choosing kernels by timing them, or adding in the order that threads finish, rounds differently each time.
+_GPU_OPTIONS: dict[str, Any] = {"xla_gpu_autotune_level": 0, "xla_gpu_exclude_nondeterministic_ops": True}
 _CHUNK_BYTES = 2**21  # of draws
-_CHUNK_COST = 4e12
+_BATCH_COST = {"cpu": 4e9, "accelerator": 2e13}  # a second at most, so that progress shows
+_LIVE_ARRAYS = 4  # a guess at how many of its largest arrays a replicate holds at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,19 +49,18 @@ class Compiled:
     def capacity(self) -> int:
         return self.share * self.devices
 
-    def __call__(self, seed: int, replicates: np.ndarray, operands: Sequence[Array]) -> dict[str, np.ndarray]:
+    def __call__(
+        self, seed: int, replicates: np.ndarray, operands: Sequence[Array]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The draws, and which replicates need the careful program."""
         parts = np.array_split(replicates, self.devices)
         request = np.zeros((self.devices, 2 + self.share), np.uint32)
         for row, part in zip(request, parts, strict=True):
             row[:2], row[2 : 2 + len(part)] = (seed, len(part)), part
+        computed = (np.arange(self.share) < request[:, 1:2]).ravel()
         outputs = jax.block_until_ready(self.executable(request, *operands))
-        draws = {}
-        for name, output in zip(self.names, outputs, strict=True):
-            shares = np.split(np.asarray(output), self.devices)
-            draws[name] = np.concatenate(
-                [rows[: len(part)] for rows, part in zip(shares, parts, strict=True)]
-            )
-        return draws
+        *values, needy = (np.asarray(output)[computed] for output in outputs)
+        return dict(zip(self.names, values, strict=True)), needy
 
 
 def on_devices(resources: Resources) -> NamedSharding:
@@ -65,8 +71,17 @@ def on_devices(resources: Resources) -> NamedSharding:
 def chunk_function(
     cell: TracedCell, batch: int, share: int, mesh: Mesh | None, on_cpu: bool
 ) -> Callable[..., list[Array]]:
-    """A function of (a row of [seed, count, *replicates] for each device, *operands)."""
-    one = jaxpr_as_fun(cell.jaxpr)
+    """A function of (a row of [seed, count, *replicates] for each device, *operands).
+
+    It returns the quantities, and then the replicates' flags for the careful program.
+    """
+
+    def one(*arguments: Array) -> list[Array]:
+        if not cell.jaxpr.effects:  # without flags to carry, checkify would only take time
+            return [*jaxpr_as_fun(cell.jaxpr)(*arguments), jnp.bool_(False)]
+        outputs, needy = with_flag(jaxpr_as_fun(cell.jaxpr))(*arguments)
+        return [*outputs, needy]
+
     data = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in cell.jaxpr.in_avals[2:]]
 
     def group(seed: Array, replicates: Array, *leaves: Array) -> list[Array]:
@@ -91,7 +106,7 @@ def chunk_function(
             ]
             return done + np.uint32(batch), filled
 
-        empty = [jnp.zeros((share, *aval.shape), aval.dtype) for aval in cell.jaxpr.out_avals]
+        empty = [jnp.zeros((share, *aval.shape[1:]), aval.dtype) for aval in program.out_avals]
         return lax.while_loop(lambda state: state[0] < count, step, (jnp.uint32(0), empty))[1]
 
     if mesh is None:
@@ -107,9 +122,10 @@ def _executable(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.sta
     except jax.errors.JaxRuntimeError as error:
         if not any(name in str(error) for name in options):
             raise
-        # XLA's options are not a stable interface, and these change no result.
+        # XLA's options are not a stable interface, and these change results by rounding at most.
         warnings.warn(
-            f"This JAX refuses a tuning option, so sweeps may need more memory: {error}", stacklevel=2
+            f"This JAX refuses a tuning option, so sweeps may be slower or need more memory: {error}",
+            stacklevel=2,
         )
         return lowered.compile()
 
@@ -117,10 +133,10 @@ def _executable(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.sta
 def _largest_batch(cell: TracedCell, resources: Resources, replicates: int) -> int:
     """A first guess, which the compiler's count of bytes may lower."""
     work, each = analysis.workload(cell.jaxpr.jaxpr), -(-replicates // len(resources.devices))
-    affordable = _CHUNK_COST / max(work.cost, 1)
-    if resources.is_cpu:
-        return power_of_two_below(min(each, _CACHE_BYTES / max(work.largest_bytes, 1), affordable / 1e3))
-    return _even_batch(each, min(resources.memory / 8 / max(work.largest_bytes, 1), affordable))
+    room = _CACHE_BYTES if resources.is_cpu else resources.memory / _LIVE_ARRAYS
+    affordable = _BATCH_COST["cpu" if resources.is_cpu else "accelerator"] / max(work.cost, 1)
+    most = min(each, room / max(work.largest_bytes, 1), affordable)
+    return power_of_two_below(most) if resources.is_one_cpu else _even_batch(each, most)
 
 
 def _even_batch(replicates: int, most: float) -> int:
@@ -140,7 +156,21 @@ def _compile_batch(cell: TracedCell, resources: Resources, batch: int) -> tuple[
     arguments += [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=placement) for a in cell.jaxpr.in_avals[2:]]
     mesh = Mesh(np.array(resources.devices), ("r",)) if devices > 1 else None
     lowered = jax.jit(chunk_function(cell, batch, share, mesh, resources.is_cpu)).lower(*arguments)
-    return _executable(lowered, _CPU_OPTIONS if resources.is_cpu else {}), share
+    return _executable(lowered, {"cpu": _CPU_OPTIONS, "gpu": _GPU_OPTIONS}.get(resources.platform, {})), share
+
+
+def _bytes_needed(executable: jax.stages.Compiled, cell: TracedCell, batch: int) -> tuple[int, int]:
+    """Those that all calls share, and those of each call."""
+    sizes: Any = executable.memory_analysis()
+    if sizes is None:  # not every back end can tell
+        shared = sum(math.prod(aval.shape) * aval.dtype.itemsize for aval in cell.jaxpr.in_avals)
+        return shared, batch * _LIVE_ARRAYS * analysis.workload(cell.jaxpr.jaxpr).largest_bytes
+    return sizes.argument_size_in_bytes, sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+
+
+def ran_out_of_memory(error: BaseException) -> bool:
+    text = str(error).lower()
+    return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
 
 
 def compile_cell(cell: TracedCell, resources: Resources, replicates: int, batch: int | None) -> Compiled:
@@ -148,10 +178,15 @@ def compile_cell(cell: TracedCell, resources: Resources, replicates: int, batch:
     batch, devices = batch or _largest_batch(cell, resources, replicates), len(resources.devices)
     copies = devices if resources.is_cpu else 1  # CPU devices draw on one memory
     while True:
-        executable, share = _compile_batch(cell, resources, batch)
-        sizes: Any = executable.memory_analysis()
-        shared = sizes.argument_size_in_bytes
-        each = copies * (sizes.temp_size_in_bytes + sizes.output_size_in_bytes)
+        try:
+            executable, share = _compile_batch(cell, resources, batch)
+        except jax.errors.JaxRuntimeError as error:  # a TPU's compiler finds out for itself
+            if batch == 1 or not ran_out_of_memory(error):
+                raise
+            batch //= 2
+            continue
+        shared, each = _bytes_needed(executable, cell, batch)
+        each *= copies
         threads = min(resources.threads, (resources.memory - shared) // max(each, 1))
         if threads == resources.threads or (batch == 1 and threads >= 1):
             names = tuple(sorted(cell.quantities))
@@ -162,4 +197,9 @@ def compile_cell(cell: TracedCell, resources: Resources, replicates: int, batch:
                 f"{format_bytes(resources.memory)}: raise memory=, or make the replicate smaller."
             )
         fitting = batch * max(resources.memory - shared, 0) / (resources.threads * each)
-        batch = power_of_two_below(min(batch / 2, fitting))
+        if resources.is_one_cpu:
+            batch = power_of_two_below(min(batch / 2, fitting))
+        else:
+            batch = min(
+                batch - 1, _even_batch(-(-(replicates or batch * devices) // devices), 0.95 * fitting)
+            )

@@ -18,12 +18,20 @@ class Resources:
     memory: int  # bytes, on each device if they have their own
 
     @property
+    def platform(self) -> str:
+        return self.devices[0].platform
+
+    @property
     def is_cpu(self) -> bool:
-        return self.devices[0].platform == "cpu"
+        return self.platform == "cpu"
+
+    @property
+    def is_one_cpu(self) -> bool:
+        return self.is_cpu and len(self.devices) == 1
 
     def __str__(self) -> str:
         first = self.devices[0]
-        if self.is_cpu and len(self.devices) == 1:
+        if self.is_one_cpu:
             return f"cpu ({self.threads} {'core' if self.threads == 1 else 'cores'})"
         return f"{len(self.devices)} x {first.platform} ({first.device_kind})"
 
@@ -31,6 +39,8 @@ class Resources:
 def choose(device: str | None, memory: Any, dtype: str) -> Resources:
     if device is not None:
         check_choice("device", device, ("cpu", "gpu", "tpu"))
+    if memory is not None:
+        machine.share_gpus()
     try:
         devices = tuple(jax.local_devices(backend=device))
     except RuntimeError:

@@ -19,6 +19,7 @@ _IDLE_PARAMS = ("name", "debug_info")  # for people to read
 class Fingerprint:
     def __init__(self, traced: TracedCell) -> None:
         self.calls_out = False  # to Python or to other code that the program only names
+        self.prints = False
         self._seen: dict[int, bytes] = {}
         self.digest = self._of([traced.jaxpr, sorted(traced.quantities), traced.jaxpr.in_avals]).hex()
 
@@ -50,6 +51,12 @@ class Fingerprint:
         for equation in jaxpr.eqns:
             name = equation.primitive.name
             if name.startswith("debug_"):
+                self.prints = True
+                continue
+            if name == "check":  # a quick route's flag. Its other operands number the checks of the process
+                effects += [
+                    read(atom) for atom in equation.invars if getattr(atom.aval, "dtype", None) == np.bool_
+                ]
                 continue
             self.calls_out |= "callback" in name or name == "ffi_call"
             params = [

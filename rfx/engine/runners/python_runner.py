@@ -81,7 +81,10 @@ class PythonRunner:
         digest = identity.code_digest(self._plan.trial)
         return Program(digest, outcome.layouts, outcome.streams, seconds, "it is plain Python", unrepeatable)
 
-    def admit(self, cells: Sequence[Cell]) -> Footprint:
+    def anticipate(self, tasks: Sequence[Task]) -> None:
+        """The workers are running already, from describing the cells."""
+
+    def admit(self, tasks: Sequence[Task]) -> Footprint:
         return Footprint(0, "not known for a Python trial")
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Draws | Failure]]:
@@ -106,7 +109,12 @@ class PythonRunner:
         def calls() -> Iterator[tuple[Parcel, object, np.ndarray]]:
             for place in places:
                 chunks = Chunks(
-                    left[place], workers=self._workers, unit=1, most=_MOST_AT_ONCE, seconds=_CHUNK_SECONDS
+                    left[place],
+                    workers=self._workers,
+                    unit=1,
+                    first=1,
+                    most=_MOST_AT_ONCE,
+                    seconds=_CHUNK_SECONDS,
                 )
                 for numbers in chunks:
                     if place not in left:
@@ -157,7 +165,11 @@ class PythonRunner:
             values[name] = np.zeros(shape, outcome.rows[name].dtype if outcome.rows else layout["dtype"])
             values[name][returned] = outcome.rows.get(name, 0)
         environment = Environment(
-            device=str(self), processor=machine.processor(), versions=machine.versions(), batch=1
+            device=str(self),
+            platform="cpu",
+            processor=machine.processor(),
+            versions=machine.versions(),
+            batch=1,
         )
         return Draws(numbers, values, environment, outcome.errors, outcome.streams)
 

@@ -41,7 +41,10 @@ class Runner(Protocol):
 
     def describe(self, cells: Sequence[Cell]) -> list[Program | Failure]: ...
 
-    def admit(self, cells: Sequence[Cell]) -> Footprint:
+    def anticipate(self, tasks: Sequence[Task]) -> None:
+        """Begin in the background whatever `admit` will wait for."""
+
+    def admit(self, tasks: Sequence[Task]) -> Footprint:
         """Refuse cells that cannot fit in memory."""
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Draws | Failure]]:
@@ -52,29 +55,37 @@ class Chunks:
     """Deals a task's replicates out in chunks that take about a set time, and end together on all workers."""
 
     def __init__(
-        self, replicates: Sequence[range], *, workers: int, unit: int, most: int, seconds: float
+        self, replicates: Sequence[range], *, workers: int, unit: int, first: int, most: int, seconds: float
     ) -> None:
         self._ranges = collections.deque(replicates)
         self._workers, self._unit, self._most, self._seconds = workers, unit, most, seconds
-        self._left, self._size = sum(map(len, replicates)), unit
+        self._left, self._size = sum(map(len, replicates)), min(first, most)
 
     def timed(self, count: int, seconds: float) -> None:
-        affordable = min(self._seconds * count / max(seconds, 1e-6), 16 * self._size, self._most)
-        self._size = max(1, int(affordable) // self._unit) * self._unit
+        self._size = int(min(self._seconds * count / max(seconds, 1e-6), 32 * self._size, self._most)) or 1
 
     def __iter__(self) -> Iterator[np.ndarray]:
         while self._left:
-            fair = -(-self._left // (2 * self._workers * self._unit)) * self._unit
-            count, parts = min(self._size, fair, self._left), []
-            self._left -= count
-            while count:
-                whole = self._ranges.popleft()
-                taken, rest = whole[:count], whole[count:]
-                if rest:
-                    self._ranges.appendleft(rest)
-                parts.append(np.arange(taken.start, taken.stop, dtype=np.uint32))
-                count -= len(taken)
-            yield np.concatenate(parts)
+            each = -(-self._left // (self._workers * self._unit))
+            rounds = -(-each // max(1, self._size // self._unit))
+            for _ in range(self._workers):
+                if count := min(-(-each // rounds) * self._unit, self._left):
+                    yield self._take(count)
+
+    def _take(self, count: int) -> np.ndarray:
+        self._left, parts = self._left - count, []
+        while count:
+            whole = self._ranges.popleft()
+            taken, rest = whole[:count], whole[count:]
+            if rest:
+                self._ranges.appendleft(rest)
+            parts.append(np.arange(taken.start, taken.stop, dtype=np.uint32))
+            count -= len(taken)
+        return np.concatenate(parts)
+
+
+def singly(replicates: np.ndarray) -> list[range]:
+    return [range(number, number + 1) for number in replicates.tolist()]
 
 
 def replicate_bytes(quantities: Mapping[str, Layout]) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr
 
+from rfx._routes import Route, route
 from rfx.engine import settings
 from rfx.engine.manifest import Layout
 from rfx.engine.plan import Cell, Plan
@@ -62,10 +63,10 @@ def replicate_function(
     return replicate
 
 
-def trace(plan: Plan, cell: Cell) -> TracedCell:
+def trace(plan: Plan, cell: Cell, chosen: Route) -> TracedCell:
     ledger, word = Ledger(plan.fixed), jax.ShapeDtypeStruct((), jnp.uint32)
     layouts: dict[str, Layout] = {}
-    with plan.scope():
+    with plan.scope(), route(chosen):
         shapes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype)),
             operands(cell),

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rfx._routes import on_cpu
 from rfx.features._map import FeatureMap, unscaled_columns
 
 Score = Callable[[Array], Any]  # from one width's (test rows, outputs) predictions to any pytree
@@ -79,7 +80,9 @@ def take(tree: Any, indices: Any) -> Any:
 
 def score_each(score: Score, predictions: Array) -> Any:
     """Score (fits, outputs, test rows) predictions."""
-    return lax.map(lambda one: score(one.T), predictions)
+    if on_cpu():  # one fit's predictions stay in the cache
+        return lax.map(lambda one: score(one.T), predictions)
+    return jax.vmap(score)(predictions.mT)
 
 
 def pieces(widths: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,19 +12,23 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._numerics import safe_sqrt
+from rfx._routes import on_cpu
 from rfx.solve._decompose import largest_singular_value, triangular_inverse
 from rfx.solve._problem import default_cutoff
 from rfx.solve._widths.common import Design, Fits, Score, concatenate, take, within_tolerance
 from rfx.solve._widths.head import Head, factorise, head_width, norm_bounds
 
 _BLOCK = 96
+_SMALL_WIDTH = 128  # up to here, more null vectors in the head cost less than setting up the far part
 _SMALL_SUMS = 2**16  # partial sums that fit in cache are made all at once
 
 
 def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
     """The fits, and whether each can be trusted."""
     train, y, test = design.train.values, design.y, design.test.values
-    boundary = min(head_width(len(y)), int(widths[-1]))
+    boundary = head_width(len(y))
+    if widths[-1] <= max(boundary, _SMALL_WIDTH):
+        boundary = int(widths[-1])
     near, far = widths[widths <= boundary], widths[widths > boundary]
     # The whitening needs Q itself, which the QR gives as Qᵀ times the identity.
     head = factorise(
@@ -39,7 +43,7 @@ def _running_scores(score: Score, start: Array, columns: Array, gains: Array) ->
 
     Predictions are (outputs, test rows) here, so that the long axis is the one that vectorises.
     """
-    if len(gains) * start.size <= _SMALL_SUMS or jax.default_backend() != "cpu":
+    if len(gains) * start.size <= _SMALL_SUMS or not on_cpu():
         lower = jnp.tri(len(gains), dtype=gains.dtype)
         sums = start[None] + (lower[:, None] * gains.T[None]) @ columns
         return sums[-1], jax.vmap(lambda total: score(total.T))(sums)

@@ -4,7 +4,6 @@ Nothing here holds more than n × n numbers, so the columns can be made as they 
 """
 
 import itertools
-import sys
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from rfx._numerics import rarely
+from rfx._routes import on_demand
 from rfx.solve._widths import products
 from rfx.solve._widths.common import (
     Columns,
@@ -30,7 +29,6 @@ from rfx.solve._widths.common import (
 from rfx.solve._widths.head import factorise, head_width
 
 _PROBES = 4
-_TALKATIVE_ROWS = 4000  # from here on a fit takes minutes
 
 
 def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
@@ -88,7 +86,6 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
         design.test, coef.reshape(width, -1).T, np.repeat(widths, outputs)
     ).reshape(len(widths), outputs, -1)
     norms = jnp.sum(coef**2, axis=(0, 2))
-    _announce(rows, width, norms)
     return Fits(
         score_each(score, predictions), head.train_loss(widths, design.y), norms, head.ranks[widths - 1]
     ), trusted
@@ -119,8 +116,7 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
             coef = products.transposed_by_runs(train, dual, width, most)
             return cho_solve((factor, True), y - products.product_by_runs(train, coef, width).T).T, coef
 
-        _announce(rows, width, condition)
-        return *rarely(
+        return *on_demand(
             resolved & (condition > safe), refined, (dual, jnp.zeros((outputs, most), y.dtype))
         ), resolved
 
@@ -160,12 +156,3 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     return jax.jvp(
         lambda lower: jnp.linalg.cholesky(jnp.tril(lower) + jnp.tril(lower, -1).T), primals, tangents
     )
-
-
-def _announce(rows: int, width: Any, after: Array) -> None:
-    if rows >= _TALKATIVE_ROWS:
-        jax.debug.callback(
-            lambda done, _: print(f"  fitted up to width {int(done):,}", file=sys.stderr, flush=True),
-            width,
-            after,
-        )

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from rfx._numerics import rarely, safe_sqrt
+from rfx._numerics import safe_sqrt
+from rfx._routes import flag, is_quick, on_cpu, rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._widths.common import within_tolerance
 
@@ -57,7 +58,9 @@ class Head(NamedTuple):
 
 def factorise(x: Array, targets: Array) -> Head:
     rows, width = x.shape
-    size, capacity = min(rows, width), min(width, 2 * (head_width(rows) - rows))
+    # Null vectors beyond those of full row rank are rare, so a quick program keeps no room for them.
+    spare = head_width(rows) - rows
+    size, capacity = min(rows, width), min(width, max(spare, width - rows) + (0 if is_quick() else spare))
     lengths = jnp.linalg.norm(lax.stop_gradient(x), axis=0)
     order, rotated, rank = _independent_first(x, targets, lengths)
     slot = jnp.arange(size)
@@ -70,13 +73,34 @@ def factorise(x: Array, targets: Array) -> Head:
     is_null = jnp.arange(capacity) < width - rank
     coordinates = jnp.where(is_null[None], rotated[:size, position[null_columns]], 0)
     explained = jnp.where(slot[:, None] < ranks[null_columns][None], coordinates, 0)
-    null, _ = jnp.linalg.qr(
-        jnp.concatenate([-solve_triangular(triangle, explained), jnp.eye(capacity, dtype=x.dtype)])
-    )
+    null_vectors = jnp.concatenate([-solve_triangular(triangle, explained), jnp.eye(capacity, dtype=x.dtype)])
+    null, _ = _cholesky_qr(null_vectors) if _prefers_cholesky(x) else jnp.linalg.qr(null_vectors)
     columns = jnp.concatenate([jnp.where(used, order[:size], width), jnp.where(is_null, null_columns, width)])
     head = Head(triangle, rotated[:, width:], null, columns, ranks, lengths, lengths)
     leak = jnp.sum(((coordinates - explained) @ null[size:]) ** 2, axis=0)
     return head._replace(discarded=safe_sqrt(head.by_width(jnp.pad(leak, (size, 0)))))
+
+
+def _prefers_cholesky(x: Array) -> bool:
+    """An accelerator runs a batch of QRs one by one. Float32 has too few digits for the substitute."""
+    return is_quick() and not on_cpu() and x.dtype == jnp.float64
+
+
+def _cholesky_qr(matrix: Array) -> tuple[Array, Array]:
+    """A QR from products, Cholesky factors and triangular solves (Fukaya et al. 2020).
+
+    The first round is shifted so that it cannot fail, and lowers the condition number for the other two.
+    """
+    identity = jnp.eye(matrix.shape[1], dtype=matrix.dtype)
+    shift = 11 * len(matrix) * jnp.finfo(matrix.dtype).eps * lax.stop_gradient(jnp.sum(matrix**2))
+    basis, triangle = matrix, identity
+    for added in (shift, 0, 0):
+        gram = basis.T @ basis
+        factor = jnp.linalg.cholesky(gram + added * identity).T
+        basis = lax.linalg.triangular_solve(factor, basis)
+        triangle = factor if triangle is identity else factor @ triangle
+    flag(~(jnp.linalg.norm(gram - identity) < 0.5))  # the last round is accurate only from so near
+    return basis, triangle
 
 
 def norm_bounds(lengths: Array, rows: int) -> tuple[Array, Array]:
@@ -130,6 +154,12 @@ def _independent_first(x: Array, targets: Array, lengths: Array) -> tuple[Array,
         return rarely(collapsed.any(), found, dependent), collapsed.any(), (order, rotated, rank)
 
     dead = lengths <= tiny
+    if _prefers_cholesky(x) and width >= rows:
+        order = _false_first(dead)
+        basis, triangle = _cholesky_qr(x[:, order[:rows]])
+        flag(jnp.any(jnp.diagonal(triangle) <= tiny))
+        rest = basis.T @ jnp.concatenate([x[:, order[rows:]], targets], axis=1)
+        return order, jnp.concatenate([triangle, rest], axis=1), jnp.int32(rows)
     empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(another_pass, (dead,))[2])
     order, rotated, rank = lax.while_loop(
         lambda state: state[1], another_pass, (dead, jnp.bool_(True), empty)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rfx._numerics import rarely
+from rfx._routes import rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
 from rfx.solve._widths.common import Design, Fits, Score, concatenate, pieces, run_size, score_each, take

@@ -1,0 +1,165 @@
+"""What a user waits for: whole commands from start to figure, and a tall fit through scikit-learn."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import measure
+import numpy as np
+from peers import WIDTHS
+from sklearn.kernel_approximation import RBFSampler
+from sklearn.linear_model import Ridge
+
+import rfx
+import rfx.sklearn
+
+REPLICATES = 16
+
+
+def best_of(rounds: int, sides: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """The sides take turns and each keeps its best round, so that a busy moment favours neither."""
+    times = np.min([[measure.seconds(side) for side in sides.values()] for _ in range(rounds)], axis=0)
+    return dict(zip(sides, times, strict=True))
+
+
+def row(workload: str, peer: str, ours: float, theirs: float) -> list[str]:
+    return [workload, peer, measure.duration(ours), measure.duration(theirs), f"**{theirs / ours:.2g} ×**"]
+
+
+def python(*arguments: object, **environment: str) -> None:
+    # A user's Python keeps its byte code.
+    given = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    subprocess.run(
+        [sys.executable, *map(str, arguments)], env=given | environment, check=True, capture_output=True
+    )
+
+
+def whole_command(folder: Path, rounds: int) -> Iterator[list[str]]:
+    settings = [
+        "data=fashion_mnist",
+        f"data.path={measure.FASHION}",
+        "params.n_train=500",
+        f"grid.width={WIDTHS}",
+    ]
+    settings += ["features.lengthscale=5", "params.kernel_limit=false", f"replicates={REPLICATES}"]
+    caches, runs = [], []
+
+    def sweep(cold: bool) -> None:
+        if cold:
+            caches.append(tempfile.mkdtemp(dir=folder))
+        runs.append(tempfile.mkdtemp(dir=folder))
+        python("-m", "rfx", "sweep", *settings, f"out={runs[-1]}", RFX_CACHE=caches[-1])
+
+    script = [Path(__file__).with_name("script_by_hand.py"), measure.FASHION, folder, REPLICATES, *WIDTHS]
+    times = best_of(
+        rounds,
+        {
+            "cold": lambda: sweep(True),
+            "warm": lambda: sweep(False),
+            "all threads": lambda: python(*script),
+            "one thread": lambda: python(*script, OPENBLAS_NUM_THREADS="1"),
+        },
+    )
+    # The two draw other rows and features, so their log losses agree only within their errors.
+    ours, theirs = np.log(rfx.load(runs[-1]).draws.test_loss.values), np.log(np.load(folder / "by_hand.npy"))
+    errors = np.sqrt((ours.var(axis=0, ddof=1) + theirs.var(axis=0, ddof=1)) / REPLICATES)
+    if not (distance := np.max(abs(ours.mean(axis=0) - theirs.mean(axis=0)) / errors)) < 4.5:
+        sys.exit(f"rfx and the script differ by {distance:.1f} SE")
+    peer = min(times["all threads"], times["one thread"])
+    yield row("the whole command, compile cache empty", "a NumPy and Matplotlib script", times["cold"], peer)
+    yield row("the same, cache warm", "the same", times["warm"], peer)
+
+
+def finished_run(folder: Path, rounds: int) -> Iterator[list[str]]:
+    def sweep(out: object) -> None:
+        python("-m", "rfx", "sweep", f"out={out}", RFX_CACHE=str(folder / "cache"))
+
+    sweep(finished := folder / "finished")
+    times = best_of(
+        rounds, {"new": lambda: sweep(tempfile.mkdtemp(dir=folder)), "done": lambda: sweep(finished)}
+    )
+    yield row("the default command on a finished run", "itself on a new one", times["done"], times["new"])
+
+
+def tall_fit(folder: Path, rounds: int) -> Iterator[list[str]]:
+    rows, width, ridge, lengthscale = 100_000, 1000, 1e-4, 2.2
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 10))
+    y = np.sin(x[:, 0]) + 0.1 * random.normal(size=rows)
+    model = rfx.sklearn.RandomFeaturesRegressor(
+        width, ridge=ridge, lengthscale=lengthscale, random_state=0
+    ).fit(x, y)
+    sampler = RBFSampler(gamma=1 / (2 * lengthscale**2), n_components=width, random_state=0).fit(x)
+    sampler.random_weights_ = model.features_.params["weights"].T / lengthscale
+    sampler.random_offset_ = model.features_.params["phase"]
+    peer, fits = Ridge(rows * ridge), []
+
+    def streamed() -> None:
+        batches = zip(np.split(x, 50), np.split(y, 50), strict=True)
+        fits.append(rfx.solve.streaming_lstsq(batches, ridge, features=model.features_, intercept=True))
+
+    sides = {
+        "fit": lambda: model.fit(x, y),
+        "streamed": streamed,
+        "peer": lambda: peer.fit(sampler.transform(x), y),
+    }
+    times, size = best_of(rounds, sides), np.linalg.norm(peer.coef_)
+    for coef in (model.coef_, fits[-1].coef):
+        measure.check_agreement("The tall fit", size + np.linalg.norm(coef - peer.coef_), size, 1e-8)
+    name = "`RandomFeaturesRegressor.fit`, 100,000 × 10, 1,000 features"
+    yield row(name, "`RBFSampler` and `Ridge`", times["fit"], times["peer"])
+    yield row("`streaming_lstsq`, the same", "the same", times["streamed"], times["peer"])
+
+
+def coverage(generator: np.random.Generator) -> dict[str, float]:
+    """About a millisecond of SciPy."""
+    import scipy.stats
+
+    low, high = scipy.stats.ttest_1samp(generator.gamma(2, size=30), 2).confidence_interval()
+    return {"covers": low < 2 < high}
+
+
+def python_trial(folder: Path, rounds: int) -> Iterator[list[str]]:
+    import joblib
+
+    count, trial = 8000, rfx.trial(backend="python")(lambda rng: coverage(rng["data"]))
+
+    def chunk(seeds: range) -> list[dict[str, float]]:
+        return [coverage(np.random.default_rng(seed)) for seed in seeds]
+
+    def by_hand(size: int) -> None:
+        joblib.Parallel(-1)(
+            joblib.delayed(chunk)(range(start, start + size)) for start in range(0, count, size)
+        )
+
+    def sweep() -> None:
+        rfx.sweep(trial, replicates=count, seed=0, out=tempfile.mkdtemp(dir=folder), progress=False)
+
+    times = best_of(rounds, {"auto": lambda: by_hand(1), "chunks": lambda: by_hand(250), "rfx": sweep})
+    name = (
+        f"a Python trial of {measure.duration(times['chunks'] * joblib.cpu_count() / count)}, {count:,} times"
+    )
+    yield row(
+        name, "`joblib.Parallel`, with or without chunks", times["rfx"], min(times["auto"], times["chunks"])
+    )
+
+
+BENCHMARKS = {"command": whole_command, "finished": finished_run, "fit": tall_fit, "python": python_trial}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    print(measure.hardware(), end="\n\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = (
+            one
+            for name in options.names or BENCHMARKS
+            for one in BENCHMARKS[name](Path(scratch), options.rounds)
+        )
+        measure.print_table(["Workload", "Peer", "rfx", "Peer's time", "Speed-up"], rows)

@@ -1,0 +1,79 @@
+"""Quick first, careful on demand.
+
+A solver has a quick route, which checks its own answer, and a slow one for when that check fails. Called by
+itself it holds both. In a sweep's quick program it only raises a flag, and the engine redoes the flagged
+replicates with a careful program, which is compiled when one is first needed.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.experimental import checkify
+
+T = TypeVar("T")
+
+
+class Route(NamedTuple):
+    platform: str | None = None  # that the program is for; by default JAX's own choice
+    quick: bool = False
+
+
+# Unlike a global of our own, this is part of the key of jit's caches.
+route = jax.make_user_context(Route())
+
+
+def is_quick() -> bool:
+    return route.value.quick
+
+
+def on_cpu() -> bool:
+    return (route.value.platform or jax.default_backend()) == "cpu"
+
+
+def on_demand(needed: Array, slow: Callable[[], T], otherwise: T) -> T:
+    """`slow()` if `needed`, else `otherwise`. A quick program leaves `slow` out."""
+    if is_quick():
+        flag(needed)
+        return otherwise
+    return rarely(needed, slow, otherwise)
+
+
+def flag(needed: Array) -> None:
+    """In a quick program, ask for the careful one."""
+    checkify.check(~needed, "The quick route cannot vouch for this answer.")
+
+
+def with_flag(function: Callable[..., T]) -> Callable[..., tuple[T, Array]]:
+    """A quick function that also returns whether it asked for the careful one."""
+
+    def flagged(*arguments: Array) -> tuple[T, Array]:
+        error, result = checkify.checkify(function)(*arguments)
+        raised = [jnp.any(leaf) for leaf in jax.tree.leaves(error) if jnp.result_type(leaf) == jnp.bool_]
+        return result, jnp.any(jnp.array([False, *raised]))
+
+    return flagged
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(needed: Array) -> Array:
+    return needed
+
+
+@_any_in_batch.def_vmap
+def _any_in_batch_rule(size: int, batched: Sequence[bool], needed: Array) -> tuple[Array, bool]:
+    return _any_in_batch(jnp.any(needed, axis=0)), False
+
+
+def rarely(needed: Array, slow: Callable[[], T], otherwise: T) -> T:
+    """`slow()` if `needed`, else `otherwise`, in every program.
+
+    Under vmap, `lax.cond` always runs both arms. This runs `slow` only if some member of the batch needs it.
+    """
+
+    def repaired() -> T:
+        return jax.tree.map(lambda new, old: jnp.where(needed, new, old), slow(), otherwise)
+
+    return lax.cond(_any_in_batch(needed), repaired, lambda: otherwise)
