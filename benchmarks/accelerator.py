@@ -1,12 +1,15 @@
 """On whatever device JAX finds: check rfx against NumPy in float64, and time it beside plain JAX.
 
 It uses synthetic data, needs neither Hydra nor an installed rfx, and adds PyTorch and CuPy where they are
-installed. It exits 1 if a result is wrong, and names whatever it had no time left for.
+installed. Each row has a process and a time limit of its own, so the whole ends on time whatever a peer does.
+It exits 1 if a result is wrong.
 """
 
 import argparse
 import functools
 import importlib.util
+import multiprocessing
+import multiprocessing.connection
 import os
 import sys
 import time
@@ -111,8 +114,16 @@ def small_fits(replicates: int) -> Workload:
         )
 
     def plain(xp: Any, normal: Callable[..., Any]) -> Any:
+        """The normal equations, on masked columns up to the threshold and on Gram matrices past it."""
         x, y = normal(40, 100), normal(40, 1)
-        return (xp.linalg.pinv(x * (xp.cumsum(xp.diag(1 + 0 * x[0]), 0)[:, None])) @ y).sum(1)
+        identity = xp.diag(1 + 0 * y[:, 0])
+        used = xp.cumsum(identity, 0)[:, None] * x[None, :, :40]
+        inner = xp.swapaxes(used, 1, 2) @ used + (1 - xp.cumsum(identity, 0))[:, None] * identity[None]
+        narrow = xp.linalg.solve(inner, xp.swapaxes(used, 1, 2) @ y)
+        duals = xp.linalg.solve(
+            xp.cumsum(x.T[:, :, None] * x.T[:, None, :], 0)[40:], y[None] + 0 * x.T[40:, :, None]
+        )
+        return (narrow**2).sum() + ((x.T @ duals) ** 2).sum()
 
     return Workload(two_models.trial, {"grid": {"width": "1..100"}}, replicates, "risk", reference, plain)
 
@@ -149,99 +160,134 @@ def users_trial(replicates: int) -> Workload:
     )
 
 
-def workloads(small: bool) -> dict[str, Workload]:
+NAMES = (
+    "few widths",
+    "plugin_bias",
+    "a user's trial",
+    "two_models",
+    "every width (peers: few)",
+    "widths × ridges",
+    "ReLU",
+)
+
+
+def workload(name: str, small: bool) -> Workload:
     n, dim, count, scale = (
-        (40, 30, 3, 1) if small else (500, 784, 20, 2 if jax.default_backend() == "cpu" else 16)
+        (40, 30, 3, 1) if small else (500, 784, 20, 2 if jax.default_backend() == "cpu" else 32)
     )
     widths = axis_values("width", [f"logrange(10,{n},{count})", f"logrange({n + n // 9},{8 * n},{count})"])
     every, ridges = list(range(1, 8 * n + 1)), axis_values("ridge", "logspace(1e-6,1,30)")
-    return {
-        "few widths": descent(n, dim, widths, widths, "fourier", [0.0], 2 * scale),
-        "plugin_bias": batch_means(4096 * scale),
-        "a user's trial": users_trial(256 * scale),
-        "two_models": small_fits(128 * scale),
-        "every width (peers: few)": descent(n, dim, widths, every, "fourier", [0.0], 2 * scale),
-        "widths × ridges": descent(n, dim, widths[1::2], widths[1::2], "fourier", ridges, scale),
-        "ReLU": descent(n, dim, widths, widths, "relu", [0.0], 2 * scale),
-    }
+    makers = [
+        lambda: descent(n, dim, widths, widths, "fourier", [0.0], 2 * scale),
+        lambda: batch_means(4096 * scale),
+        lambda: users_trial(256 * scale),
+        lambda: small_fits(128 * scale),
+        lambda: descent(n, dim, widths, every, "fourier", [0.0], 2 * scale),
+        lambda: descent(n, dim, widths[1::2], widths[1::2], "fourier", ridges, scale),
+        lambda: descent(n, dim, widths, widths, "relu", [0.0], 2 * scale),
+    ]
+    return makers[NAMES.index(name)]()
 
 
-def plain_jax(work: Workload) -> float:
+def plain_jax(work: Workload, batch: int) -> float:
     def one(key: jax.Array) -> jax.Array:
         keys = iter(jr.split(key, 8))
         return work.plain(jnp, lambda *shape: jr.normal(next(keys), shape))
 
-    on_cpu = jax.default_backend() == "cpu"  # where a vmap of LAPACK calls can hang
-    size = min(work.replicates, 4 if on_cpu else 4096)
-    run, keys = (
-        jax.jit(functools.partial(jax.lax.map, one) if on_cpu else jax.vmap(one)),
-        jr.split(jr.key(0), size),
-    )
-    if on_cpu and work.trial is two_models.trial:
-        return np.nan  # its batch of SVDs is such a call
+    # On a CPU, a vmap of LAPACK calls can hang.
+    run = jax.jit(functools.partial(jax.lax.map, one) if jax.default_backend() == "cpu" else jax.vmap(one))
+    keys = jr.split(jr.key(0), batch)
     run(keys).block_until_ready()
-    return measure.seconds(lambda: run(keys).block_until_ready(), 0.3) / size
+    return measure.seconds(lambda: run(keys).block_until_ready(), 0.3) / batch
 
 
-def other_libraries(work: Workload, dtype: str) -> Iterator[tuple[str, float]]:
-    """One replicate at a time, as a loop over seeds would run them."""
-    for name in filter(importlib.util.find_spec, ("torch", "cupy")):
-        xp = importlib.import_module(name)
-        if name == "torch":
-            options = {"dtype": getattr(xp, dtype), "device": "cuda" if xp.cuda.is_available() else "cpu"}
-            normal = functools.partial(xp.randn, **options)
-        else:
-            normal = functools.partial(xp.random.randn, dtype=dtype)
-        once = functools.partial(lambda xp, normal: float(work.plain(xp, normal).sum()), xp, normal)
-        once()
-        yield name, measure.seconds(once, 0.3)
+def batched_torch(work: Workload, batch: int, dtype: str) -> float:
+    import torch
+
+    options = {"dtype": getattr(torch, dtype), "device": "cuda" if torch.cuda.is_available() else "cpu"}
+    run = torch.vmap(
+        lambda _: work.plain(torch, functools.partial(torch.randn, **options)), randomness="different"
+    )
+    replicates = torch.zeros(batch, **options)
+    run(replicates)
+    return measure.seconds(lambda: float(run(replicates).sum()), 0.3) / batch
 
 
-def rows(small: bool, deadline: float, wrong: list[str]) -> Iterator[list[str]]:
-    for name, work in workloads(small).items():
-        for dtype in TOLERANCE:
-            if time.monotonic() > deadline or (dtype == "float64" and jax.default_backend() == "tpu"):
-                yield [
-                    name,
-                    dtype,
-                    "NOT RUN: out of time" if time.monotonic() > deadline else "no float64 on a TPU",
-                    "",
-                    "",
-                    "",
-                ]
-                continue
-            engine = measure.Engine(work.trial, work.replicates, dtype=dtype, **work.options)
-            ours = min(engine(), engine())
-            with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
-                expected = work.reference()
-                peers = {"JAX": plain_jax(work), **dict(other_libraries(work, dtype))}
-            error = np.max(
-                (abs(engine.first(work.quantity) - expected) / np.maximum(abs(expected), 1e-2))[
-                    ~np.isnan(expected)
-                ]
-            )
-            wrong += [f"{name} in {dtype}"] * (not error < TOLERANCE[dtype])
-            ratios = ", ".join(
-                f"{peer} {theirs / ours:.2g} ×" for peer, theirs in peers.items() if theirs == theirs
-            )
-            yield [
-                name,
-                dtype,
-                measure.duration(ours),
-                ratios or "no peer",
-                f"{error:.0e}",
-                f"{engine.compile_seconds:.1f} s",
-            ]
+def looped_cupy(work: Workload, dtype: str) -> float:
+    import cupy
+
+    def once() -> float:
+        return float(work.plain(cupy, functools.partial(cupy.random.randn, dtype=dtype)).sum())
+
+    once()
+    return measure.seconds(once, 0.3)
+
+
+def measure_row(name: str, dtype: str, small: bool, pipe: multiprocessing.connection.Connection) -> None:
+    """Sends each finding as it is made, so that a peer that never ends loses only its own."""
+    if dtype == "float64" and jax.default_backend() == "tpu":
+        return pipe.send({"rfx": "no float64 on a TPU"})
+    work = workload(name, small)
+    engine = measure.Engine(work.trial, work.replicates, dtype=dtype, **work.options)
+    ours = min(engine(), engine())
+    pipe.send({"rfx": measure.duration(ours), "compile": f"{engine.compile_seconds:.1f} s"})
+    batch = min(work.replicates, 4 if jax.default_backend() == "cpu" else 4096)
+    peers = {
+        "torch": lambda: batched_torch(work, batch, dtype),
+        "jax": lambda: plain_jax(work, batch),
+        "cupy": lambda: looped_cupy(work, dtype),
+    }
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        expected = work.reference()
+        errors = abs(engine.first(work.quantity) - expected) / np.maximum(abs(expected), 1e-2)
+        pipe.send({"error": float(np.max(errors[~np.isnan(expected)]))})
+        for peer in filter(importlib.util.find_spec, peers):
+            pipe.send({peer: f"{peer} did not finish"})
+            pipe.send({peer: f"{peer} {peers[peer]() / ours:.2g} ×"})
+
+
+def findings(name: str, dtype: str, small: bool, seconds: float) -> dict[str, Any]:
+    context, deadline, found = multiprocessing.get_context("spawn"), time.monotonic() + seconds, {}
+    ours, theirs = context.Pipe(duplex=False)
+    process = context.Process(target=measure_row, args=(name, dtype, small, theirs))
+    process.start()
+    theirs.close()
+    try:
+        while ours.poll(max(0, deadline - time.monotonic())):
+            found |= ours.recv()
+    except EOFError:
+        process.join()
+        found.setdefault("rfx", "FAILED")
+    process.kill()
+    process.join()
+    return found
+
+
+def rows(names: list[str], small: bool, deadline: float, wrong: list[str]) -> Iterator[list[str]]:
+    todo = [(name, dtype) for dtype in TOLERANCE for name in names]
+    for done, (name, dtype) in enumerate(todo):
+        left = deadline - time.monotonic()
+        found = findings(name, dtype, small, min(left, 3 * left / (len(todo) - done))) if left > 0 else {}
+        if found.get("rfx") == "FAILED" or not found.get("error", 0) < TOLERANCE[dtype]:
+            wrong.append(f"{name} in {dtype}")
+        yield [
+            name,
+            dtype,
+            found.get("rfx", "NOT RUN: out of time"),
+            ", ".join(found[peer] for peer in ("torch", "jax", "cupy") if peer in found),
+            f"{found['error']:.0e}" if "error" in found else "NOT CHECKED",
+            found.get("compile", ""),
+        ]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(NAMES)}")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check that it all runs")
-    parser.add_argument(
-        "--minutes", type=float, default=6.5, help="start no further workload after this long"
-    )
+    parser.add_argument("--minutes", type=float, default=7.5, help="the limit for the whole")
     options, failures = parser.parse_args(), []
+    end = time.monotonic() + 60 * options.minutes
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}; host: {measure.hardware()}\n")
     header = ["Workload", "dtype", "rfx, a replicate", "Speed-up over", "Error against NumPy", "Compile"]
-    measure.print_table(header, rows(options.small, time.monotonic() + 60 * options.minutes, failures))
+    measure.print_table(header, rows(options.names or list(NAMES), options.small, end, failures))
     sys.exit(f"WRONG: {', '.join(failures)}" if failures else 0)

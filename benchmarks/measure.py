@@ -1,6 +1,7 @@
 """Timing rfx and its peers on equal terms."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 import multiprocessing
@@ -16,7 +17,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from threadpoolctl import threadpool_info
 
 import rfx
 from rfx.engine import driver, machine
@@ -106,11 +106,15 @@ def product_rate() -> float:
 def hardware() -> str:
     if forced := [name for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE") if name in os.environ]:
         print(f"WARNING: {forced[0]} is set, which can halve the speed of NumPy. Unset it for fair figures.")
-    kernels = {
-        library.get("architecture", library["internal_api"])
-        for library in threadpool_info()
-        if library["user_api"] == "blas"
-    }
+    kernels = {"unknown without threadpoolctl"}
+    with contextlib.suppress(ModuleNotFoundError):
+        from threadpoolctl import threadpool_info
+
+        kernels = {
+            one.get("architecture", one["internal_api"])
+            for one in threadpool_info()
+            if one["user_api"] == "blas"
+        }
     return (
         f"{machine.processor()}, {machine.cores()} cores; Python {platform.python_version()}, "
         f"JAX {jax.__version__}, NumPy {np.__version__}, BLAS kernel {', '.join(sorted(kernels))}"

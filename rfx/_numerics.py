@@ -116,6 +116,11 @@ def require_positive(name: str, value: Any) -> None:
     )
 
 
+def transposed(matrix: Array) -> Array:
+    """`matrix.T` for the left of a product, which a CPU does five times slower if XLA folds this into it."""
+    return lax.optimization_barrier(matrix.T)
+
+
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     """Horner's rule, lowest power first, unrolled so that XLA fuses and vectorises it."""
     total = jnp.full_like(x, coefficients[-1])

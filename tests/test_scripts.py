@@ -1,5 +1,7 @@
 """The published figures and the accelerator benchmark run, small."""
 
+import re
+
 import pytest
 from helpers import FASHION, ROOT, needs, python
 
@@ -21,14 +23,27 @@ def test_a_published_figure(tmp_path, command):
     assert (tmp_path / "figure.pdf").exists() and rfx.load(tmp_path).draws.notnull().all().to_array().all()
 
 
-def test_the_accelerator_benchmark_needs_only_the_numerical_libraries():
-    script = f"""
-import runpy, sys
-absent = "hydra omegaconf yaml submitit pooch platformdirs jinja2 psutil threadpoolctl sklearn"
-sys.modules.update(dict.fromkeys(absent.split()))
-sys.path.insert(0, {str(ROOT / "benchmarks")!r})
-sys.argv = ["accelerator.py", "--small"]
-runpy.run_path({str(ROOT / "benchmarks" / "accelerator.py")!r}, run_name="__main__")
-"""
-    out = python("-c", script).ok().out
-    assert out.count("| float32 |") == out.count("| float64 |") == 7 and "NOT RUN" not in out
+@pytest.mark.parametrize(
+    "name",
+    [
+        "few widths",
+        "plugin_bias",
+        "a user's trial",
+        "two_models",
+        "every width (peers: few)",
+        "widths × ridges",
+        "ReLU",
+    ],
+)
+def test_the_accelerator_benchmark_needs_only_the_numerical_libraries(tmp_path, name):
+    absent = "hydra omegaconf yaml submitit pooch platformdirs jinja2 psutil threadpoolctl sklearn joblib"
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))"
+    )
+    done = python(ROOT / "benchmarks/accelerator.py", "--small", name, env={"PYTHONPATH": str(tmp_path)}).ok()
+    assert done.out.count("| float") == len(re.findall(r"jax \S+ ×", done.out)) == 2 and "NOT" not in done.out
+
+
+def test_the_accelerator_benchmark_ends_on_time():
+    out = python(ROOT / "benchmarks/accelerator.py", "--minutes", 0.01).ok().out
+    assert out.count("NOT RUN: out of time") == 14

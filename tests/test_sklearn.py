@@ -1,6 +1,7 @@
+import numpy as np
 import pytest
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -28,3 +29,15 @@ def test_in_a_pipeline_and_a_grid_search():
         .score(x, y)
         > 0.9
     )
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_tall_fit_is_streamed_and_agrees_with_ridge(dtype):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(12_000, 3)).astype(dtype), random.integers(0, 9, 12_000)
+    y = np.sin(x[:, 0])
+    model = RandomFeaturesRegressor(128, random_state=0).fit(x, y, weights)
+    z = np.asarray(model.features_(x), float)
+    oracle = Ridge(weights.sum() * model.ridge).fit(z, y, weights)
+    assert model.method_ == "gram" and model.coef_.dtype == dtype
+    np.testing.assert_allclose(model.coef_, oracle.coef_, atol=1e-9 if dtype == np.float64 else 1e-6)

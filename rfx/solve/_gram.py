@@ -5,75 +5,116 @@ their ratio bounds the digits that are lost, and it is known before anything is 
 BLAS, which unlike XLA does only half of a symmetric product.
 """
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+from scipy.linalg import blas
 
+from rfx._numerics import as_numpy, is_traced, keeps_precision
 from rfx.solve._lstsq import METHODS, Fit
 from rfx.solve._widths.common import safe_amplification
 
 _EPS = np.finfo(float).eps
+_FEWEST_COLUMNS = 128  # with fewer, a QR costs no more than making the batches
 
 
-class Sums(NamedTuple):
-    """Of weighted rows, in float64. The side columns are [1 | y]."""
+class Sums:
+    """Sums over weighted rows, in float64. The side columns are [1 | y]."""
 
-    inner: np.ndarray  # xᵀx
-    cross: np.ndarray  # xᵀ side
-    side: np.ndarray  # sideᵀ side
-    rows: int
+    def __init__(self, ridge: float) -> None:
+        self.rows, self._ridge, self._trace = 0, ridge, 0.0
+        self._lower = self._cross = self._side = np.zeros((0, 0))  # of xᵀx, xᵀ side and sideᵀ side
+        self._dtype = np.dtype(np.float32)
+
+    def add(self, x: object, y: object, weights: object = None) -> bool:
+        """Take the batch if the fit then keeps about nine digits. Further rows only raise the penalty.
+
+        A batch with any fault is not taken, and is left to the checks of the QR.
+        """
+        if is_traced(x, y, weights, jnp.zeros(1)):
+            return False
+        design, targets = as_numpy(x), as_numpy(y)
+        row_weights = np.ones(design.shape[:1]) if weights is None else as_numpy(weights)
+        if not _is_well_formed(design, targets, row_weights) or design.shape[1] < _FEWEST_COLUMNS:
+            return False
+        root = np.sqrt(row_weights, dtype=float)[:, None]
+        rows = np.ascontiguousarray(design if weights is None else root * design, float)
+        side = root * np.column_stack([np.ones(len(rows)), targets])
+        trace = self._trace + blas.ddot(rows.ravel(), rows.ravel())
+        if not trace <= safe_amplification(np.float64) * (self.rows + len(rows)) * self._ridge:
+            return False
+        if not self.rows:
+            sizes = rows.shape[1], side.shape[1]
+            self._lower, self._cross = np.zeros(sizes[:1] * 2, order="F"), np.zeros(sizes)
+            self._side = np.zeros(sizes[1:] * 2)
+        self._lower = blas.dsyrk(1.0, rows.T, 1.0, self._lower, lower=True, overwrite_c=True)
+        self._cross += blas.dgemm(1.0, rows.T, side)
+        self._side += blas.dgemm(1.0, side, side, trans_a=True)
+        self.rows, self._trace = self.rows + len(rows), trace
+        self._dtype = np.result_type(
+            self._dtype, *(a.dtype for a in (design, targets) if a.dtype.kind == "f")
+        )
+        return True
+
+    def _inner(self) -> np.ndarray:
+        return self._lower + np.tril(self._lower, -1).T
+
+    def as_factor(self) -> np.ndarray:
+        """Rows with the same Gram matrix as [1 | x | y], from which a QR can go on."""
+        columns = len(self._lower)
+        order = [columns, *range(columns), *range(columns + 1, columns + len(self._side))]
+        gram = np.block([[self._inner(), self._cross], [self._cross.T, self._side]])[np.ix_(order, order)]
+        lengths = _lengths(gram)
+        values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+        kept = values > _EPS * values[-1]
+        return ((vectors[:, kept] * np.sqrt(values[kept])).T * lengths).astype(self._dtype)
+
+    def fit(self, intercept: bool, equilibrate: bool) -> Fit:
+        inner, total, columns = self._inner(), self._side[0, 0], len(self._lower)
+        x_mean, y_mean = intercept * self._cross[:, 0] / total, intercept * self._side[0, 1:] / total
+        gram = inner - total * np.outer(x_mean, x_mean)
+        factor = scipy.linalg.cho_factor(gram + self.rows * self._ridge * np.eye(columns), lower=True)
+        coef = scipy.linalg.cho_solve(factor, self._cross[:, 1:] - total * np.outer(x_mean, y_mean))
+
+        # Eigenvalues are squared singular values, so the rank is resolved to half as many digits as by a QR.
+        lengths, cutoff = _lengths(inner) if equilibrate else np.ones(columns), np.sqrt(_EPS * columns)
+        values = scipy.linalg.eigvalsh(gram / np.outer(lengths, lengths))
+        kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(np.diagonal(inner) / lengths**2))]
+        condition = np.sqrt(kept[-1] / kept[0]) if len(kept) else 1
+        found = (np.asarray(part, self._dtype) for part in (coef, y_mean - x_mean @ coef, condition, cutoff))
+        return _as_fit(*found, len(kept), equilibrate)
 
 
-def added(sums: Sums | None, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> Sums:
-    x, side = x.astype(float, copy=False), np.column_stack([np.ones(len(x)), y])
-    with np.errstate(all="ignore"):  # what is not finite is not vouched for
-        if weights is not None:
-            root = np.sqrt(weights)[:, None]
-            x, side = root * x, root * side
-        new = Sums(x.T @ x, x.T @ side, side.T @ side, len(x))
-        return Sums(*(part + earlier for part, earlier in zip(new, sums, strict=True))) if sums else new
+def _is_well_formed(design: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> bool:
+    if design.ndim != 2 or design.dtype not in (np.float32, np.float64) or targets.ndim not in (1, 2):
+        return False
+    if targets.dtype.kind not in "biuf" or weights.dtype.kind not in "biuf":
+        return False
+    same_rows = targets.shape[:1] == weights.shape == design.shape[:1]
+    is_finite = np.isfinite(targets).all() and np.isfinite(weights).all()
+    return bool(same_rows and is_finite and (weights >= 0).all() and weights.any())
 
 
-def vouches(sums: Sums, ridge: float) -> bool:
-    """Whether the fit keeps about nine digits. More rows only raise the penalty, so this stays true of these."""
-    is_sound = np.isfinite(sums.side).all() and sums.side[0, 0] > 0
-    return bool(is_sound and np.trace(sums.inner) <= safe_amplification(np.float64) * sums.rows * ridge)
+def _lengths(gram: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.where(np.diagonal(gram) > 0, np.diagonal(gram), 1))
 
 
-def as_factor(sums: Sums) -> np.ndarray:
-    """Rows with the same Gram matrix as [1 | x | y], from which a QR can go on."""
-    columns = len(sums.inner)
-    order = [columns, *range(columns), *range(columns + 1, columns + len(sums.side))]
-    gram = np.block([[sums.inner, sums.cross], [sums.cross.T, sums.side]])[np.ix_(order, order)]
-    lengths = np.sqrt(np.diagonal(gram))
-    lengths[lengths == 0] = 1
-    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = values > _EPS * values[-1]
-    return (vectors[:, kept] * np.sqrt(values[kept])).T * lengths
-
-
-def fit(sums: Sums, ridge: float, intercept: bool, equilibrate: bool, dtype: np.dtype) -> Fit:
-    total, columns = sums.side[0, 0], len(sums.inner)
-    x_mean, y_mean = intercept * sums.cross[:, 0] / total, intercept * sums.side[0, 1:] / total
-    gram = sums.inner - total * np.outer(x_mean, x_mean)
-    factor = scipy.linalg.cho_factor(gram + sums.rows * ridge * np.eye(columns), check_finite=False)
-    coef = scipy.linalg.cho_solve(factor, sums.cross[:, 1:] - total * np.outer(x_mean, y_mean))
-
-    squares = np.diagonal(sums.inner)
-    lengths = np.sqrt(np.where(squares > 0, squares, 1)) if equilibrate else np.ones(columns)
-    values = scipy.linalg.eigvalsh(gram / np.outer(lengths, lengths), check_finite=False)
-    # Eigenvalues are squared singular values, so the rank is resolved to half as many digits as by a QR.
-    cutoff = np.sqrt(_EPS * columns)
-    kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(squares / lengths**2))]
+@keeps_precision
+def _as_fit(
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    condition: np.ndarray,
+    cutoff: np.ndarray,
+    rank: int,
+    equilibrated: bool,
+) -> Fit:
     return Fit(
-        coef=jnp.asarray(coef, dtype),
-        intercept=jnp.asarray(y_mean - x_mean @ coef, dtype),
-        rank=jnp.int32(len(kept)),
-        condition=jnp.asarray(np.sqrt(kept[-1] / kept[0]) if len(kept) else 1, dtype),
-        cutoff=jnp.asarray(cutoff, dtype),
-        equilibrated=jnp.bool_(equilibrate),
+        coef=jnp.asarray(coef),
+        intercept=jnp.asarray(intercept),
+        rank=jnp.int32(rank),
+        condition=jnp.asarray(condition),
+        cutoff=jnp.asarray(cutoff),
+        equilibrated=jnp.bool_(equilibrated),
         method_code=jnp.int32(METHODS.index("gram")),
         status_code=jnp.int32(0),
     )

@@ -43,7 +43,7 @@ def shrink(spectrum: Spectrum, y: Array, penalties: Array, mean_leverage: Array 
     rows, eps = len(y), jnp.finfo(y.dtype).eps
     kept = values > 0
     inverse = jnp.where(kept[None], 1 / (jnp.where(kept, values, 1)[None] ** 2 + penalties[:, None]), 0)
-    projected = left.T @ y
+    projected = (y.T @ left).T
     dual_coordinates = inverse[:, :, None] * projected[None]
     dual = jnp.einsum("nj,rjk->rnk", left, dual_coordinates)
     dual_diagonal = inverse @ (left**2).T

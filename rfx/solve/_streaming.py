@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from rfx._errors import UsageError, is_number
-from rfx._numerics import as_numpy, is_traced, keeps_precision
+from rfx._numerics import is_traced, keeps_precision
 from rfx._routes import on_cpu
-from rfx.solve import _gram
+from rfx.solve._gram import Sums
 from rfx.solve._lstsq import Fit, checked_cutoff, fit_weighted, one_output
 from rfx.solve._problem import (
     Weighted,
@@ -21,8 +21,6 @@ from rfx.solve._problem import (
     single_ridge,
     weighted,
 )
-
-_GRAM_COLUMNS = 128
 
 
 def streaming_lstsq(
@@ -40,8 +38,8 @@ def streaming_lstsq(
     With a ridge and at least 128 columns, a CPU sums a Gram matrix instead, which is several times quicker,
     for as long as the ridge is large enough to leave about nine digits. The fit's `method` is then "gram".
     """
-    state, sums, rows, shapes = None, None, 0, None
-    may_sum = cutoff is None and is_number(ridge) and ridge > 0 and on_cpu()
+    state, rows, shapes = None, 0, None
+    sums = Sums(ridge) if cutoff is None and is_number(ridge) and ridge > 0 and on_cpu() else None
     for number, batch in enumerate(batches):
         if len(batch) not in (2, 3):
             raise UsageError(f"Batch {number} must be (x, y) or (x, y, weights), not {len(batch)} items.")
@@ -51,48 +49,18 @@ def streaming_lstsq(
         if seen != (shapes := shapes or seen):
             raise UsageError(f"Batch {number} has rows of shapes {seen}, but the first had {shapes}.")
         rows += len(x)
-        if may_sum and state is None and (plain := _plain_arrays(x, y, *weights)):
-            more = _gram.added(sums, *plain)
-            if _gram.vouches(more, ridge):
-                sums, like = more, np.zeros(1, np.result_type(plain[0].dtype, *_float_types(plain[1])))
-                continue
-        if sums:
-            state, sums = (_gram.as_factor(sums).astype(like.dtype), np.int32(0)), None
-        state = _absorb(state, x, y, ridge, *weights)
+        if sums and sums.add(x, y, *weights):
+            continue
+        if sums and sums.rows:
+            state = sums.as_factor(), np.int32(0)
+        state, sums = _absorb(state, x, y, ridge, *weights), None
     if shapes is None:
         raise UsageError("There were no batches: an iterator can be read only once.")
     if sums:
-        fit = keeps_precision(lambda like: _gram.fit(sums, ridge, intercept, features is None, like.dtype))(
-            like
-        )
+        fit = sums.fit(intercept, features is None)
     else:
         fit = _finish(state, rows, shapes[0][0], ridge, intercept, features is None, cutoff)
     return fit if shapes[1] else one_output(fit)
-
-
-def _plain_arrays(
-    x: object, y: object, weights: object = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None] | None:
-    """The batch in NumPy, if it is wide enough to gain and well formed. The QR's checks name any fault."""
-    if is_traced(x, y, weights, jnp.zeros(1)):
-        return None
-    design, targets = as_numpy(x), as_numpy(y)
-    row_weights = None if weights is None else as_numpy(weights)
-    well_formed = (
-        design.ndim == 2
-        and design.dtype in (np.float32, np.float64)
-        and targets.dtype.kind in "biuf"
-        and targets.ndim in (1, 2)
-        and len(targets) == len(design)
-        and (
-            row_weights is None or (row_weights.dtype.kind in "biuf" and row_weights.shape == (len(design),))
-        )
-    )
-    return (design, targets, row_weights) if well_formed and design.shape[1] >= _GRAM_COLUMNS else None
-
-
-def _float_types(array: np.ndarray) -> list[np.dtype]:
-    return [array.dtype] if array.dtype.kind == "f" else []
 
 
 @keeps_precision

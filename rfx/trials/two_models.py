@@ -28,6 +28,6 @@ def trial(
     width = shared.count("Each of grid.width", width, most=d)
     x = rfx.random.normal(rng["data"], (d, n)).T
     y = x.sum(axis=1) / d**0.5 + shared.amount("noise_sd", noise_sd) * rfx.random.normal(rng["noise"], (n,))
-    # Predictions at the unit vectors are the coefficients, whose error is the risk for isotropic inputs.
-    path = rfx.solve.width_path(x, y, jnp.eye(d), widths=width)
-    return {"risk": jnp.sum((path.test - d**-0.5) ** 2, axis=1) + noise_sd**2}
+    # For isotropic inputs the excess risk is |coef − beta|², and the prediction at beta is their product.
+    path = rfx.solve.width_path(x, y, jnp.full((1, d), d**-0.5), widths=width)
+    return {"risk": path.coef_norm**2 - 2 * path.test[:, 0] + 1 + noise_sd**2}

@@ -76,6 +76,22 @@ def test_new_reductions_need_no_recomputation_and_other_changes_are_refused(cli,
     assert snapshot("run") == before
 
 
+def test_a_figure_is_drawn_again_only_if_it_would_differ(cli, study):
+    def drawn(*arguments):
+        before = Path("run/figure.png").stat().st_mtime_ns
+        cli(*study, "out=run", *arguments).ok()
+        return Path("run/figure.png").stat().st_mtime_ns != before
+
+    cli(*study, "out=run").ok()
+    assert not drawn() and drawn("figure.title=new")
+    Path("run/figure.pdf").unlink()
+    assert drawn("figure.title=new")
+
+
+def test_a_dry_run_for_a_cluster_needs_none_of_its_devices(cli, study):
+    assert "not the tasks'" in cli(*study, "dry_run=true", "cluster=slurm", "device=gpu").ok().out
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

@@ -91,3 +91,15 @@ def test_downloads_once_checks_digests_and_explains_being_offline(tmp_path, monk
     np.testing.assert_array_equal(rfx.data.fashion_mnist().x, fetched.x)
     with pytest.raises(rfx.UsageError, match=f"Put train-images-idx3-ubyte.gz.* in {tmp_path}/mnist"):
         rfx.data.mnist()
+
+
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (2, 2), (50, 50), (60, 33), (5000, 300)])
+def test_rows_are_those_of_a_fisher_yates_shuffle_done_step_by_step(size, count):
+    data = rfx.data.Dataset(np.arange(size)[:, None], np.zeros((size, 1)), np.zeros((1, 1)), np.zeros((1, 1)))
+    keys = jax.random.split(jax.random.key(0), 40)
+    drawn = jax.jit(jax.vmap(lambda key: data.split(key, count, 1).x[:, 0]))(keys)
+    for key, rows in zip(keys, drawn, strict=True):
+        pool = list(range(size))
+        for place, partner in enumerate(jax.random.randint(key, (count,), np.arange(count), size).tolist()):
+            pool[place], pool[partner] = pool[partner], pool[place]
+        assert rows.tolist() == pool[:count]

@@ -224,3 +224,31 @@ def test_frames_of_mixed_types_are_numbers_and_masked_values_are_missing():
             lstsq(frame, y)
     with pytest.raises(rfx.UsageError, match=r"jax.random.key\(0\)"):
         rfx.features.fourier(0, dim=2, width=3)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize(
+    ("last_scale", "ridge", "method"), [(1, 1e-3, "gram"), (1e5, 1e-3, "qr"), (1, 1e-9, "qr")]
+)
+def test_streaming_sums_a_gram_matrix_only_while_it_can_vouch_for_it(intercept, last_scale, ridge, method):
+    random = np.random.default_rng(0)
+    x, y, weights = 1 + random.normal(size=(600, 130)), random.normal(size=(600, 2)), random.random(600)
+    x[400:] *= last_scale
+    fit = rfx.solve.streaming_lstsq(
+        zip(*(np.split(a, 3) for a in (x, y, weights)), strict=True), ridge, intercept=intercept
+    )
+    design = np.sqrt(weights)[:, None] * np.c_[x, np.full(600, float(intercept))]
+    penalty = np.sqrt(600 * ridge) * np.eye(130, 131)
+    expected = np.linalg.lstsq(
+        np.vstack([design, penalty]), np.vstack([np.sqrt(weights)[:, None] * y, np.zeros((130, 2))])
+    )[0]
+    assert fit.method == method and fit.rank == 130 and fit.dtype == np.float64
+    assert np.linalg.norm(np.vstack([fit.coef, fit.intercept]) - expected) < 1e-9 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("fault", ["x", "y", "weights"])
+def test_the_gram_route_refuses_what_the_qr_refuses(fault):
+    batch = {"x": np.eye(130), "y": np.ones(130), "weights": np.ones(130)}
+    spoiled = batch | {fault: -batch[fault] if fault == "weights" else np.nan * batch[fault]}
+    with pytest.raises(rfx.UsageError, match=f"^{fault} (holds|must)"):
+        rfx.solve.streaming_lstsq([tuple(batch.values()), tuple(spoiled.values())], 1.0)

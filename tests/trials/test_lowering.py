@@ -8,10 +8,14 @@ import pytest
 from helpers import ROOT
 
 import rfx
+from rfx._routes import Route
 from rfx.cli.yaml_files import built_in
 from rfx.engine.runners.compile import chunk_function
 from rfx.engine.runners.fingerprint import Fingerprint
 from rfx.engine.runners.tracing import operands, trace
+
+# One draws a matrix's singular values, and the other takes a path of ridges from them.
+SVD_BY_NATURE = ("learned_features", "paired_seeds")
 
 
 class Traced(Exception):
@@ -26,18 +30,21 @@ def test_lowers_with_no_product_at_reduced_precision(cli, monkeypatch, name, dty
         raise Traced(request.plan)
 
     monkeypatch.setattr("rfx.cli.sweep.prepare", stop)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     with pytest.raises(Traced) as caught:
         cli("sweep", f"experiment={name}", f"dtype={dtype}")
     plan = caught.value.args[0]
     for cell in map(plan.cell, plan.split(plan.grid.axes)):
         arguments = [jax.ShapeDtypeStruct((1, 4), "uint32"), *jax.tree.leaves(operands(cell))]
-        traced = trace(plan, cell)
+        traced = trace(plan, cell, Route("gpu", quick=True))
         # The engine takes this for granted in the built-in trials, and does not trace them twice.
-        assert dtype == "float32" or Fingerprint(traced).digest == Fingerprint(trace(plan, cell)).digest
+        if dtype == "float64":
+            assert (
+                Fingerprint(traced).digest == Fingerprint(trace(plan, cell, Route("gpu", quick=True))).digest
+            )
         with plan.scope():
             function = jax.jit(chunk_function(traced, 2, 2, None, False))
             text = jax.export.export(function, platforms=platforms)(*arguments).mlir_module()
+        assert "callback" not in text and ("gesvd" not in text or name in SVD_BY_NATURE)
         products = [
             line for line in text.splitlines() if re.search(r"stablehlo\.(dot_general|convolution)", line)
         ]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rfx._numerics import safe_sqrt
+from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_cpu
 from rfx.solve._decompose import largest_singular_value, triangular_inverse
 from rfx.solve._problem import default_cutoff
@@ -58,7 +58,7 @@ def _running_scores(score: Score, start: Array, columns: Array, gains: Array) ->
 def _near(head: Head, y: Array, test: Array, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
     size, width = len(head.triangle), len(head.ranks)
     inverse = jnp.where((head.columns[:size] < width)[None], triangular_inverse(head.triangle), 0)
-    overlap = head.null[:size].T @ inverse
+    overlap = transposed(head.null[:size]) @ inverse
     null_came_first = head.columns[size:, None] < head.columns[None, :size]
     extended = jnp.pad(inverse, ((0, len(overlap)), (0, 0))) - head.null @ jnp.where(
         null_came_first, overlap, 0
@@ -105,9 +105,11 @@ def _far(
     basis, triangle = jnp.linalg.qr((rotation @ train[:, :start]).T)
     left_out = jnp.sum(lax.stop_gradient(jnp.where(used, 0, triangle)) ** 2)
     # Rows past the rank (repeated training rows) are left unscaled, and measure what leaks out of the span.
-    whiten = triangular_inverse(jnp.where(used, triangle, jnp.eye(rows, dtype=y.dtype))).T @ rotation
+    whiten = (
+        transposed(triangular_inverse(jnp.where(used, triangle, jnp.eye(rows, dtype=y.dtype)))) @ rotation
+    )
     tail, places = whiten @ train[:, start:], widths - start - 1
-    predictor = jnp.where(used, basis.T @ test[:, :start].T, 0)
+    predictor = jnp.where(used, transposed(basis) @ test[:, :start].T, 0)
     scores, norms = _woodbury(
         jnp.where(used, tail, 0), jnp.where(used, whiten @ y, 0), predictor, test[:, start:], places, score
     )
@@ -154,7 +156,8 @@ def _woodbury(
         updates, surprises = decorrelate @ solved, decorrelate @ (test_columns - columns @ predictor)
         gains = updates @ y
         prediction, scores = _running_scores(score, prediction, surprises, gains)
-        state = (inverse_gram - updates.T @ updates, predictor + updates.T @ surprises, prediction)
+        directions = transposed(updates)
+        state = (inverse_gram - directions @ updates, predictor + directions @ surprises, prediction)
         return state, (scores, jnp.sum(gains**2, axis=1))
 
     start = (jnp.eye(len(y), dtype=y.dtype), predictor, y.T @ predictor)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from rfx._numerics import transposed
 from rfx._routes import on_demand
 from rfx.solve._widths import products
 from rfx.solve._widths.common import (
@@ -68,7 +69,7 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
     inside = head.columns[:, None, None] < widths[None, :, None]
     basic = solve_triangular(head.triangle, jnp.where(inside[:size], targets[:, None], 0).reshape(size, -1))
     overlap = jnp.where(
-        inside[size:], (head.null[:size].T @ basic).reshape(-1, len(widths), targets.shape[1]), 0
+        inside[size:], (transposed(head.null[:size]) @ basic).reshape(-1, len(widths), targets.shape[1]), 0
     )
     coef = jnp.pad(basic, ((0, len(overlap)), (0, 0))) - head.null @ overlap.reshape(len(overlap), -1)
     coef, basic = coef.reshape(len(coef), len(widths), -1), basic.reshape(size, len(widths), -1)
@@ -83,7 +84,7 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
         .set(coef[..., :outputs])[:-1]
     )
     predictions = products.product(
-        design.test, coef.reshape(width, -1).T, np.repeat(widths, outputs)
+        design.test, transposed(coef.reshape(width, -1)), np.repeat(widths, outputs)
     ).reshape(len(widths), outputs, -1)
     norms = jnp.sum(coef**2, axis=(0, 2))
     return Fits(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from rfx._numerics import transposed
 from rfx._routes import rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
@@ -87,7 +88,7 @@ def _resolved(gram: Array, size: Any, penalties: Array) -> tuple[Array, Array, A
 
 def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
     train, test = design.train.first(int(widths[-1])), design.test.first(int(widths[-1]))
-    gram = train.T @ train
+    gram = transposed(train) @ train
 
     def fit(item: tuple[Array, Array]) -> tuple[Fits, Array]:
         alive = (jnp.arange(len(gram)) < item[0]) & (jnp.diagonal(gram) > 0)

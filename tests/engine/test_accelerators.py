@@ -1,0 +1,143 @@
+"""What can be shown of an accelerator's path on a CPU: by traced programs, and on virtual devices."""
+
+import json
+import os
+
+import jax
+import jax.numpy as jnp
+import jax.random as jr
+import numpy as np
+import pytest
+from helpers import python
+
+import rfx
+from rfx._routes import Route, route, with_flag
+from rfx.engine.plan import make_plan
+from rfx.engine.runners import compile as compiling
+from rfx.engine.runners.devices import Resources
+from rfx.engine.runners.tracing import trace
+from rfx.trials import double_descent
+
+
+def equations(jaxpr, trips=1):
+    """Every equation, with how often it runs."""
+    for equation in jaxpr.eqns:
+        yield equation, trips
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from equations(inner, trips * equation.params.get("length", 1))
+
+
+@pytest.fixture(scope="module")
+def default_program():
+    plan = make_plan(double_descent.trial, seed=0, data=rfx.data.digits())
+    return trace(plan, plan.cell(plan.grid.axes), Route("gpu", quick=True))
+
+
+def test_the_default_program_has_few_steps_and_only_factorisations_that_batch_well(default_program):
+    found = list(equations(default_program.jaxpr.jaxpr))
+    names = {equation.primitive.name for equation, _ in found}
+    assert "cholesky" in names and not names & {"svd", "qr", "geqrf", "eigh", "while", "debug_callback"}
+    assert sum(trips * equation.params.get("length", 0) for equation, trips in found) < 100
+
+
+@pytest.mark.slow
+def test_a_large_budget_takes_a_hundred_replicates_at_once(default_program, monkeypatch):
+    monkeypatch.setattr(Resources, "is_cpu", False)
+    with jax.enable_x64(True):
+        compiled = compiling.compile_cell(
+            default_program, Resources(tuple(jax.devices()), 1, 80 * 10**9), 1000, None
+        )
+    assert compiled.batch >= 100 and 10 * 10**9 < compiled.bytes_needed <= 80 * 10**9
+
+
+@pytest.mark.parametrize("widths", [[3, 39, 40, 41, 72, 150], range(1, 151)], ids=["few", "every"])
+def test_the_accelerators_width_path_is_right_or_raises_its_flag(x64, widths):
+    solve = jax.jit(with_flag(lambda x, y, test: rfx.solve.width_path(x, y, test, widths=list(widths)).test))
+    random, flags = np.random.default_rng(0), []
+    for decades in (0, 3, 5, 14):
+        rotation = np.linalg.qr(random.normal(size=(40, 40)))[0]
+        x = rotation * np.logspace(0, -decades, 40) @ random.normal(size=(40, 150))
+        x[:, 5] = 0
+        y, test = random.normal(size=40), random.normal(size=(4, 150))
+        with route(Route("gpu", quick=True)):
+            predictions, flagged = solve(x, y, test)
+        flags.append(bool(flagged))
+        for width, prediction in zip(widths, predictions, strict=True):
+            coef, _, rank, values = np.linalg.lstsq(x[:, :width], y)
+            if not flagged:
+                tolerance = max(1e-8, 1e-14 * values[0] / values[rank - 1])
+                assert np.linalg.norm(prediction - test[:, :width] @ coef) < tolerance * np.linalg.norm(coef)
+    assert not flags[0] and flags[-1]
+
+
+def sometimes_singular(share):
+    def trial(rng):
+        x = jr.normal(rng["data"], (6, 2))
+        x = x.at[:, 1].set(jnp.where(jr.uniform(rng["copy"]) < share, x[:, 0], x[:, 1]))
+        # The flag has to find its way out of a loop.
+        fits = jax.lax.map(lambda scale: rfx.solve.lstsq(x, jnp.full(6, scale)), jnp.array([1.0, 2.0]))
+        sides = {"column": [0, 1]}
+        return {
+            "x": rfx.labelled(x, row=range(6), **sides),
+            "coef": rfx.labelled(fits.coef[0], **sides),
+            "rank": fits.rank[0],
+        }
+
+    return trial
+
+
+@pytest.mark.parametrize(("share", "batches"), [(0, [64]), (0.1, [64, 1]), (1, [64, 64])])
+def test_only_needy_replicates_get_the_careful_program(compiled, monkeypatch, share, batches):
+    calls, call = [], compiling.Compiled.__call__
+
+    def recorded(self, seed, replicates, operands):
+        if "gesdd" in self.executable.as_text():
+            calls.extend(replicates.tolist())
+        return call(self, seed, replicates, operands)
+
+    monkeypatch.setattr(compiling.Compiled, "__call__", recorded)
+    draws = rfx.sweep(sometimes_singular(share), replicates=64, seed=0).draws
+    assert compiled == batches and sorted(calls) == np.flatnonzero(draws["rank"] == 1).tolist()
+    assert len(calls) == pytest.approx(64 * share, abs=4 * (64 * share * (1 - share)) ** 0.5)  # four SEs
+    np.testing.assert_allclose(draws.coef, np.linalg.pinv(draws.x.values).sum(axis=2), rtol=1e-9)
+
+
+def test_eight_devices_compute_each_replicate_once():
+    script = """
+import jax, json, rfx
+jax.config.update("jax_num_cpu_devices", 8)
+seen = []
+def trial(rng):
+    x = jax.random.normal(rng["data"])
+    jax.debug.callback(lambda value: seen.append(float(value)), x)
+    return {"x": x}
+run = rfx.sweep(trial, replicates=67, seed=0, block_size=1)
+jax.effects_barrier()
+print(json.dumps([len(seen), len(set(seen))]))
+"""
+    assert json.loads(python("-c", script).ok().out) == [67, 67]
+
+
+def test_running_out_of_memory_while_compiling_halves_the_batch(compiled, monkeypatch):
+    compile_batch = compiling._compile_batch
+
+    def cramped(cell, resources, batch):
+        if batch > 4:
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Ran out of memory in memory space hbm")
+        return compile_batch(cell, resources, batch)
+
+    monkeypatch.setattr(compiling, "_compile_batch", cramped)
+    monkeypatch.setattr(jax.stages.Compiled, "memory_analysis", lambda self: None)
+    assert rfx.sweep(lambda rng: {"x": 1.0}, replicates=32, seed=0).complete and compiled == [4]
+
+
+def test_a_memory_bound_keeps_jax_from_taking_the_whole_gpu(monkeypatch):
+    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "PREALLOCATE" not in k})
+    rfx.sweep(lambda rng: {"x": 1.0}, replicates=1, seed=0, memory="1GB")
+    assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+
+
+def test_this_jax_knows_the_options_for_a_gpu():
+    jax.jit(jnp.sin).lower(1.0).compile(compiling._GPU_OPTIONS)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="xla_gpu_long_gone"):
+        jax.jit(jnp.sin).lower(1.0).compile({"xla_gpu_long_gone": True})
