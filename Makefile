@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/peers.py $(ARGS)
 
 gallery: $(VENV)/.installed

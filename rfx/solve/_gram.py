@@ -81,8 +81,8 @@ class Sums:
         values = scipy.linalg.eigvalsh(gram / np.outer(lengths, lengths))
         kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(np.diagonal(inner) / lengths**2))]
         condition = np.sqrt(kept[-1] / kept[0]) if len(kept) else 1
-        found = (np.asarray(part, self._dtype) for part in (coef, y_mean - x_mean @ coef, condition, cutoff))
-        return _as_fit(*found, len(kept), equilibrate)
+        found = (coef, y_mean - x_mean @ coef, condition, cutoff)
+        return _as_fit(tuple(np.asarray(part, self._dtype) for part in found), len(kept), equilibrate)
 
 
 def _is_well_formed(design: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> bool:
@@ -100,20 +100,14 @@ def _lengths(gram: np.ndarray) -> np.ndarray:
 
 
 @keeps_precision
-def _as_fit(
-    coef: np.ndarray,
-    intercept: np.ndarray,
-    condition: np.ndarray,
-    cutoff: np.ndarray,
-    rank: int,
-    equilibrated: bool,
-) -> Fit:
+def _as_fit(found: tuple[np.ndarray, ...], rank: int, equilibrated: bool) -> Fit:
+    coef, intercept, condition, cutoff = map(jnp.asarray, found)
     return Fit(
-        coef=jnp.asarray(coef),
-        intercept=jnp.asarray(intercept),
+        coef=coef,
+        intercept=intercept,
         rank=jnp.int32(rank),
-        condition=jnp.asarray(condition),
-        cutoff=jnp.asarray(cutoff),
+        condition=condition,
+        cutoff=cutoff,
         equilibrated=jnp.bool_(equilibrated),
         method_code=jnp.int32(METHODS.index("gram")),
         status_code=jnp.int32(0),

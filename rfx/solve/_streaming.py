@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from rfx._errors import UsageError, is_number
 from rfx._numerics import is_traced, keeps_precision
@@ -38,7 +39,8 @@ def streaming_lstsq(
     With a ridge and at least 128 columns, a CPU sums a Gram matrix instead, which is several times quicker,
     for as long as the ridge is large enough to leave about nine digits. The fit's `method` is then "gram".
     """
-    state, rows, shapes = None, 0, None
+    state: tuple[ArrayLike, ArrayLike] | None = None
+    rows, shapes = 0, None
     sums = Sums(ridge) if cutoff is None and is_number(ridge) and ridge > 0 and on_cpu() else None
     for number, batch in enumerate(batches):
         if len(batch) not in (2, 3):
