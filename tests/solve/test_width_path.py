@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import RidgeCV
 
 import rfx
+from rfx._routes import Route, route
 from rfx.solve import ridge_surface, width_path
 
 ROWS, WIDEST = 40, 150
@@ -184,3 +185,31 @@ def test_float32_far_past_the_threshold_needs_no_svd_and_keeps_four_digits():
         columns = z[:, : widths[place]].astype(float)
         expected = columns[200:] @ np.linalg.lstsq(columns[:200], y)[0]
         assert np.linalg.norm(path.test[place] - expected) < 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
+def test_wide_ridge_surfaces_and_their_gradients_match_the_hat_matrix(x64, platform):
+    random, ridges = np.random.default_rng(0), np.array([0, 1e-6, 0.1, 1e6])
+    x, y, test, step = (random.normal(size=shape) for shape in ((ROWS, 60), (ROWS, 2), (3, 60), (ROWS, 60)))
+
+    def surface(shift):
+        return ridge_surface(x + shift * step, y, test, widths=[60], ridges=ridges)
+
+    def expected(shift):
+        z = x + shift * step
+        inverses = np.linalg.inv(z @ z.T + ROWS * ridges[:, None, None] * np.eye(ROWS))
+        duals, diagonals = inverses @ y, np.einsum("rii->ri", inverses)
+        return {
+            "test": test @ z.T @ duals,
+            "coef_norm": np.linalg.norm(z.T @ duals, axis=(1, 2)),
+            "train_loss": ROWS * ridges**2 * (duals**2).sum(axis=(1, 2)),
+            "loo": ((duals / diagonals[..., None]) ** 2).sum(axis=(1, 2)) / ROWS,
+            "gcv": ROWS * (duals**2).sum(axis=(1, 2)) / diagonals.sum(axis=1) ** 2,
+        }
+
+    with route(Route(platform)):
+        found, slope = jax.jit(surface)(0.0), jax.jit(jax.grad(lambda shift: surface(shift).loo.sum()))(0.0)
+    assert not found.used_svd.any()
+    for name, values in expected(0).items():
+        np.testing.assert_allclose(getattr(found, name)[0], values, rtol=1e-9, err_msg=name)
+    assert slope == pytest.approx((expected(1e-6)["loo"] - expected(-1e-6)["loo"]).sum() / 2e-6, rel=1e-5)

@@ -8,10 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._numerics import transposed
-from rfx._routes import rarely
+from rfx._routes import on_cpu, rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
 from rfx.solve._widths.common import Design, Fits, Score, concatenate, pieces, run_size, score_each, take
+from rfx.solve._widths.tridiagonal import solve_shifted
+
+_TRIDIAGONAL_ROWS = 32
 
 
 def _evaluate(spectrum: Spectrum, predict: Any, y: Array, penalties: Array, score: Score) -> Fits:
@@ -112,6 +115,8 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
         gram, cross = products[0] + train @ train.T, products[1] + train @ test.T
 
         def fit() -> tuple[Fits, Array]:
+            if on_cpu() and rows >= _TRIDIAGONAL_ROWS:
+                return _by_tridiagonal(gram, cross, design.y, run[3], score)
             values, left, _, trusted = _resolved(gram, rows, run[3])
             spectrum = Spectrum(left, values)
             return _evaluate(spectrum, lambda _, dual: dual @ cross, design.y, run[3], score), trusted
@@ -122,3 +127,20 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
     start = (jnp.zeros((rows, rows), design.y.dtype), jnp.zeros((rows, len(design.test)), design.y.dtype))
     runs = (firsts, lengths, np.isin(steps, last_runs), penalties[np.searchsorted(last_runs, steps)])
     return take(lax.scan(add_run, start, runs)[1], last_runs)
+
+
+def _by_tridiagonal(
+    gram: Array, cross: Array, y: Array, penalties: Array, score: Score
+) -> tuple[Fits, Array]:
+    """At full row rank a residual is the penalty times the dual, and the penalty cancels in leave-one-out."""
+    (dual, inverse_diagonal, squared_norm), trusted = solve_shifted(gram, y, penalties)
+    rows, squares = len(y), jnp.sum(dual**2, axis=(1, 2))
+    fits = Fits(
+        test=score_each(score, dual @ cross),
+        train_loss=penalties**2 * squares / rows,
+        squared_norm=squared_norm,
+        rank=jnp.full(penalties.shape, rows, jnp.int32),
+        loo=jnp.sum((dual / inverse_diagonal[:, None]) ** 2, axis=(1, 2)) / rows,
+        gcv=rows * squares / inverse_diagonal.sum(axis=1) ** 2,
+    )
+    return fits, trusted
