@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import measure
 import numpy as np
 from measure import Engine, alone, duration
@@ -51,6 +52,14 @@ def batch_row(replicates: int) -> list[str]:
         f"{engine.compile_seconds:.1f} s",
         f"{measure.peak_megabytes():.0f} MB",
     ]
+
+
+def many_cells_row() -> list[str]:
+    def trial(rng: rfx.Streams, *, n: int) -> dict[str, jax.Array]:
+        return {"mean": jax.random.uniform(rng["data"], (n,)).mean()}
+
+    elapsed = measure.seconds(lambda: rfx.sweep(trial, grid={"n": "1..1000"}, replicates=1, seed=0))
+    return ["1,000 values of a static axis", "", duration(elapsed), f"{measure.peak_megabytes():.0f} MB"]
 
 
 def loading_row() -> list[str]:
@@ -103,6 +112,7 @@ ROWS = [
     (descent_row, "ten times the replicates", 200, "logrange(10,4000,40)", 80),
     (batch_row, 100_000),
     (batch_row, 1_000_000),
+    (many_cells_row,),
     (loading_row,),
     (reducing_row, False),
     (reducing_row, True),

@@ -11,7 +11,7 @@ from jax import Array
 
 from rfx._errors import UsageError, whole_number
 from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, require
-from rfx._routes import on_demand
+from rfx._routes import flag, is_quick, on_demand
 from rfx.features._map import FeatureMap
 from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok
 from rfx.solve._ridge_path import several_ridges
@@ -159,7 +159,12 @@ def _solve(
 
     # XLA sets aside an SVD's memory even where none runs, which at this size is more than all the rest.
     no_room = streamed and (len(x) + len(test)) * min(len(x), ascending[-1]) > _MOST_HELD
-    fits = jax.tree.map(withheld, quick) if no_room else on_demand(~trusted.all(), repaired, quick)
+    if no_room:
+        fits = jax.tree.map(withheld, quick)
+        if is_quick():  # the careful program has room for more null vectors
+            flag(~trusted.all())
+    else:
+        fits = on_demand(~trusted.all(), repaired, quick)
     unresolved = no_room & ~trusted.all() & (problem.status == 0)
     losses = {
         "train_loss": fits.train_loss,

@@ -141,3 +141,36 @@ def test_this_jax_knows_the_options_for_a_gpu():
     jax.jit(jnp.sin).lower(1.0).compile(compiling._GPU_OPTIONS)
     with pytest.raises(jax.errors.JaxRuntimeError, match="xla_gpu_long_gone"):
         jax.jit(jnp.sin).lower(1.0).compile({"xla_gpu_long_gone": True})
+
+
+def minimum_norm(scale):
+    """Two equal columns, so the careful route is needed; the first coefficient is scale/2."""
+    return rfx.solve.lstsq(jnp.ones((3, 2)), jnp.full(3, scale)).coef[0]
+
+
+def in_a_batched_loop(scale):
+    def halved(start):
+        return jax.lax.while_loop(lambda value: value > 0.75 * start, minimum_norm, start)
+
+    return jax.vmap(halved)(jnp.stack([scale, 2 * scale]))[0]
+
+
+def in_a_linear_solve(scale):
+    return jax.lax.custom_linear_solve(lambda value: 2 * value, scale, lambda _, value: minimum_norm(value))
+
+
+@pytest.mark.parametrize(
+    "half",
+    [
+        in_a_batched_loop,
+        in_a_linear_solve,
+        lambda scale: scale * jax.grad(jax.checkpoint(minimum_norm))(scale),
+    ],
+)
+def test_a_solver_is_right_wherever_a_trial_calls_it(half):
+    def trial(rng):
+        scale = 1 + jr.uniform(rng["data"])
+        return {"scale": scale, "half": half(scale)}
+
+    draws = rfx.sweep(trial, replicates=2, seed=0).draws
+    np.testing.assert_allclose(draws.half, draws.scale / 2)

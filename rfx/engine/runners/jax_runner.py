@@ -95,7 +95,11 @@ class JaxRunner:
         """Quick first, and careful on demand. With half as much at once whenever memory runs out."""
         threads, flagged, seen = self._resources.threads, 0, 0
         while replicates:
-            compiled = self._programs.compiling(cell, variant).result()
+            future = self._programs.compiling(cell, variant)
+            if not variant.careful and not isinstance(future.exception(), UsageError | None):
+                variant = variant._replace(careful=True)  # JAX cannot carry a flag out of every kind of loop
+                continue
+            compiled = future.result()
             threads = min(threads, compiled.threads)
             try:
                 for draws, needy in self._compute(compiled, cell, replicates, threads):

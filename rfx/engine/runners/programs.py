@@ -66,6 +66,7 @@ class Programs:
         self._plan, self._resources, self._trace_count = plan, resources, itertools.count(1)
         self._known: dict[str, Known | Failure] = {}
         self._needs_values: set[str] = set()  # signatures whose trial cannot take its options as inputs
+        self._never_quick: set[str] = set()  # those in which JAX cannot carry a flag
         self._traced: dict[str, TracedCell] = {}
         self._compiled: dict[tuple[str, Variant], concurrent.futures.Future[Compiled]] = {}
         self._compiler = concurrent.futures.ThreadPoolExecutor(resources.threads, "rfx-compiler")
@@ -115,7 +116,11 @@ class Programs:
             return compile_cell(traced, self._resources, variant.replicates, variant.batch)
 
     def _examine(self, cell: Cell) -> Known:
-        traced = self._trace(cell, quick=True)
+        try:
+            traced = self._trace(cell, quick=True)
+        except Exception:  # if the fault is the trial's, this raises it again
+            self._never_quick.add(_signature(cell))
+            traced = self._trace(cell, quick=False)
         fingerprint = Fingerprint(traced)
         if not identity.trial_name(self._plan.trial).startswith("rfx.trials."):  # those are tested for it
             self._trace_again(cell, fingerprint.digest)
@@ -134,6 +139,7 @@ class Programs:
         # JAX keeps what it has traced and lowered for thousands of shapes: megabytes for each cell.
         if next(self._trace_count) % _TRACES_BETWEEN_CLEARINGS == 0:
             jax.clear_caches()
+        quick = quick and _signature(cell) not in self._never_quick
         return trace(self._plan, cell, Route(self._resources.platform, quick))
 
     def _trace_again(self, cell: Cell, digest: str) -> TracedCell:
