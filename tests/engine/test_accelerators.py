@@ -174,3 +174,21 @@ def test_a_solver_is_right_wherever_a_trial_calls_it(half):
 
     draws = rfx.sweep(trial, replicates=2, seed=0).draws
     np.testing.assert_allclose(draws.half, draws.scale / 2)
+
+
+def test_a_loop_beside_a_solver_does_not_cost_the_quick_program(monkeypatch):
+    def trial(rng):
+        starts = 1 + 9 * jr.uniform(rng["data"], (3,))
+        y = jax.vmap(
+            lambda start: jax.lax.while_loop(lambda value: value > 1, lambda value: value / 2, start)
+        )(starts)
+        coef = rfx.solve.lstsq(jnp.ones((3, 1)), y).coef[0]
+        return {"starts": rfx.labelled(starts, row=[0, 1, 2]), "coef": coef}
+
+    routes = []
+    monkeypatch.setattr(
+        "rfx.engine.runners.programs.trace", lambda *given: routes.append(given[2]) or trace(*given)
+    )
+    draws = rfx.sweep(trial, replicates=8, seed=0).draws
+    assert all(chosen.quick for chosen in routes)
+    np.testing.assert_allclose(draws.coef, (draws.starts / 2 ** np.ceil(np.log2(draws.starts))).mean("row"))

@@ -79,7 +79,7 @@ def chunk_function(
     def one(*arguments: Array) -> list[Array]:
         if not cell.jaxpr.effects:  # without flags to carry, checkify would only take time
             return [*jaxpr_as_fun(cell.jaxpr)(*arguments), jnp.bool_(False)]
-        outputs, needy = with_flag(jaxpr_as_fun(cell.jaxpr))(*arguments)
+        outputs, needy = with_flag(jaxpr_as_fun(rewrite.with_hidden_loops(cell.jaxpr)))(*arguments)
         return [*outputs, needy]
 
     data = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in cell.jaxpr.in_avals[2:]]

@@ -1,6 +1,7 @@
-"""Turning a traced program's large batches of LAPACK calls into loops, which cannot hang a CPU."""
+"""Rewriting traced programs around two faults of JAX."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,29 +16,68 @@ BATCHED_LAPACK_CAN_HANG = jax.__version_info__ < (0, 12)
 _INLINE_COST = 20_000
 
 
-def with_serial_lapack(program: Any) -> Any:
+def with_serial_lapack(program: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    """Large batches of LAPACK calls become loops, which cannot hang a CPU."""
+    return _rewritten(
+        program, lambda step: _looped_lapack(step) if step.primitive.name in FACTORISATIONS else None
+    )
+
+
+def with_hidden_loops(program: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    """While loops that raise no flag are kept from checkify, which fails on batched ones and some others."""
+    return _rewritten(
+        program, lambda step: _hidden(step) if step.primitive.name == "while" and not step.effects else None
+    )
+
+
+def _rewritten(program: Any, replacement: Callable[[core.JaxprEqn], core.JaxprEqn | None]) -> Any:
     """Rewrite a program, or those among the parameters of an equation. Anything else stays as it is."""
+
+    def equation_of(equation: core.JaxprEqn) -> core.JaxprEqn:
+        if (replaced := replacement(equation)) is not None:
+            return replaced
+        params = {name: _rewritten(value, replacement) for name, value in equation.params.items()}
+        unchanged = all(params[name] is value for name, value in equation.params.items())
+        return equation if unchanged else equation.replace(params=params)
+
     if isinstance(program, tuple):
-        items = [with_serial_lapack(item) for item in program]
+        items = [_rewritten(item, replacement) for item in program]
         if all(new is old for new, old in zip(items, program, strict=True)):
             return program
         return type(program)(*items) if hasattr(program, "_fields") else tuple(items)
     if isinstance(program, core.Jaxpr):
-        equations = [_rewritten(equation) for equation in program.eqns]
+        equations = [equation_of(equation) for equation in program.eqns]
         unchanged = all(new is old for new, old in zip(equations, program.eqns, strict=True))
         return program if unchanged else program.replace(eqns=equations)
     if isinstance(program, core.ClosedJaxpr):
-        jaxpr = with_serial_lapack(program.jaxpr)
+        jaxpr = _rewritten(program.jaxpr, replacement)
         return program if jaxpr is program.jaxpr else core.ClosedJaxpr(jaxpr, program.consts)
     return program
 
 
-def _rewritten(equation: Any) -> Any:
-    if equation.primitive.name in FACTORISATIONS:
-        return _looped_lapack(equation)
-    params = {name: with_serial_lapack(value) for name, value in equation.params.items()}
-    unchanged = all(params[name] is value for name, value in equation.params.items())
-    return equation if unchanged else equation.replace(params=params)
+def _hidden(equation: core.JaxprEqn) -> core.JaxprEqn:
+    """The same step inside a custom vmap, which checkify does not look into."""
+
+    def step(*operands: jax.Array) -> list[jax.Array]:
+        return equation.primitive.bind(*operands, **equation.params)
+
+    hidden = jax.custom_batching.custom_vmap(step)
+
+    @hidden.def_vmap
+    def batched(
+        size: int, is_batched: list[bool], *operands: jax.Array
+    ) -> tuple[list[jax.Array], list[bool]]:
+        results = jax.vmap(step, [0 if one else None for one in is_batched], axis_size=size)(*operands)
+        return results, [True] * len(results)
+
+    return _as_call(hidden, equation)
+
+
+def _as_call(function: Callable[..., object], equation: Any) -> core.JaxprEqn:
+    avals = [var.aval for var in equation.invars]
+    operands = (jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in avals)
+    (call,) = jax.make_jaxpr(function)(*operands).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
 def _looped_lapack(equation: Any) -> Any:
@@ -56,6 +96,4 @@ def _looped_lapack(equation: Any) -> Any:
         )
         return jax.tree.map(lambda result: result.reshape(*batch, *result.shape[1:]), results)
 
-    operands = (jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in equation.invars)
-    (call,) = jax.make_jaxpr(jax.jit(looped))(*operands).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+    return _as_call(jax.jit(looped), equation)

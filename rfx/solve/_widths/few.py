@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from rfx._numerics import transposed
-from rfx._routes import on_demand
+from rfx._routes import on_demand, rarely
 from rfx.solve._widths import products
 from rfx.solve._widths.common import (
     Columns,
@@ -30,6 +30,7 @@ from rfx.solve._widths.common import (
 from rfx.solve._widths.head import factorise, head_width
 
 _PROBES = 4
+_OFTEN_REFINED_ROWS = 1000
 
 
 def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
@@ -117,7 +118,9 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
             coef = products.transposed_by_runs(train, dual, width, most)
             return cho_solve((factor, True), y - products.product_by_runs(train, coef, width).T).T, coef
 
-        return *on_demand(
+        # Large or float32 fits often need this, and flagging them would have each computed twice.
+        branch = rarely if rows >= _OFTEN_REFINED_ROWS or y.dtype == jnp.float32 else on_demand
+        return *branch(
             resolved & (condition > safe), refined, (dual, jnp.zeros((outputs, most), y.dtype))
         ), resolved
 
