@@ -20,12 +20,17 @@ def jax_threefry(key: tuple, counter: tuple) -> list[jax.Array]:
     return jax.extend.random.threefry2x32_p.bind(*key, *counter)
 
 
+def total(values: jax.Array) -> dict[str, jax.Array]:
+    """The values go into a small matrix product, as random weights and features do."""
+    return {"value": jnp.sum(values.reshape(-1, 128) @ jnp.eye(128, 8))}
+
+
 def normals(rng: rfx.Streams) -> dict[str, jax.Array]:
-    return {"value": jnp.sum(rfx.random.normal(rng["data"], (SIZE,)))}
+    return total(rfx.random.normal(rng["data"], (SIZE,)))
 
 
 def cosines(rng: rfx.Streams) -> dict[str, jax.Array]:
-    return {"value": jnp.sum(_fourier._cos(jr.uniform(rng["data"]) + jnp.linspace(0, 1, SIZE)))}
+    return total(_fourier._cos(jr.uniform(rng["data"]) + jnp.linspace(0, 1, SIZE)))
 
 
 def engine(trial: Callable) -> measure.Engine:
