@@ -2,7 +2,7 @@
 
 import dataclasses
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
@@ -61,14 +61,26 @@ def joined(parts: Sequence[Draws]) -> Draws:
     )
 
 
-def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str, *, noise: bool = True) -> np.ndarray:
-    """Elementwise. An ill-conditioned fit amplifies rounding, so only two fifths of the digits count."""
+def agree(stored: np.ndarray, fresh: np.ndarray, dtype: str, noise: float | None = 0.0) -> np.ndarray:
+    """Elementwise. An ill-conditioned fit amplifies rounding, so only two fifths of the digits count.
+
+    Differences under `noise` are rounding too. With None, the digits count however small a value is.
+    """
     stored, fresh = np.asarray(stored, float), np.asarray(fresh, float)
     eps = float(np.finfo(dtype).eps)
-    finite = np.abs(stored[np.isfinite(stored)])
     # A value that is only rounding noise, such as an interpolating fit's loss, is judged by its neighbours.
-    floor = eps + 1e3 * eps * finite.max(initial=0) if noise else 0
+    floor = 0 if noise is None else noise + eps + 1e3 * eps * _largest(stored)
     return np.isclose(fresh, stored, rtol=eps**0.4, atol=floor, equal_nan=True)
+
+
+def noise_among(quantities: Iterable[np.ndarray], dtype: str) -> float:
+    """One quantity may be the rounding error of others, such as the gap between two routes to one answer."""
+    return float(np.finfo(dtype).eps) ** 0.7 * min(1, max(map(_largest, quantities)))
+
+
+def _largest(values: np.ndarray) -> float:
+    sizes = np.abs(np.asarray(values, float))
+    return float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def headline(error: BaseException) -> str:

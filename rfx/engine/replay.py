@@ -13,7 +13,7 @@ from rfx.contract.columns import REPLICATE
 from rfx.engine import grid, growth
 from rfx.engine.assembly import placed
 from rfx.engine.axes import coordinates
-from rfx.engine.draws import Failure, agree
+from rfx.engine.draws import Failure, agree, noise_among
 from rfx.engine.driver import make_runner
 from rfx.engine.manifest import StoredCell
 from rfx.engine.plan import Cell, Plan, make_plan
@@ -61,7 +61,7 @@ def replay(
                     quantity=name,
                     stored=old.ravel(),
                     replayed=new.ravel(),
-                    agrees=agree(old, new, plan.dtype).ravel(),
+                    agrees=agree(old, new, plan.dtype, noise_among(fresh.values(), plan.dtype)).ravel(),
                 )
             )
     table, last = pd.concat(frames, ignore_index=True), ["quantity", "stored", "replayed", "agrees"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rfx.engine import grid
-from rfx.engine.draws import Draws, Failure, agree, joined
+from rfx.engine.draws import Draws, Failure, agree, joined, noise_among
 from rfx.engine.manifest import Manifest, StoredCell
 from rfx.engine.plan import Cell
 from rfx.engine.runners.runner import Program, Runner, Task, singly
@@ -132,10 +132,11 @@ def _changes(probe: Probe, stored: Draws, fresh: Draws, dtype: str) -> dict[str,
     in_stored, in_fresh = grid.places(probe.stored.box, probe.cell.box)
     # Where nothing about the arithmetic differs, even a tiny value is no mere noise.
     same_arithmetic = probe.stored.box == probe.cell.box and stored.environment == fresh.environment
+    noise = None if same_arithmetic else noise_among(stored.values.values(), dtype)
     changes = {}
     for name in [name for name in stored.values if name in fresh.values]:
         old, new = stored.with_nan(name)[:, in_stored], fresh.with_nan(name)[:, in_fresh]
-        if not (same := agree(old, new, dtype, noise=not same_arithmetic)).all():
+        if not (same := agree(old, new, dtype, noise)).all():
             changes[name] = (
                 f"replicate {stored.replicates[np.argwhere(~same)[0][0]]} now gives another {name}"
             )

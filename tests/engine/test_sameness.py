@@ -1,5 +1,6 @@
 """A run is never mixed from two programs."""
 
+import contextlib
 import runpy
 
 import jax
@@ -177,3 +178,11 @@ def test_a_cell_that_fails_under_new_parameters_does_not_keep_its_old_draws(tmp_
     with pytest.raises(rfx.RunError, match="n=2: ZeroDivisionError"):
         sweep(tmp_path, trial, grid={"n": [1]}, params={"k": 2}, recompute=True)
     np.testing.assert_array_equal(rfx.load(tmp_path, partial=True).draws.x[0], [-1, np.nan])
+
+
+@pytest.mark.parametrize(("beside", "is_noise"), [(1.0, True), (1e-9, False)])
+def test_a_quantity_may_be_the_rounding_error_of_another(tmp_path, monkeypatch, beside, is_noise):
+    sweep(tmp_path, lambda rng: {"x": beside, "gap": 4e-12}, grid={})
+    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
+    with contextlib.nullcontext() if is_noise else pytest.raises(rfx.UsageError, match="another gap"):
+        assert sweep(tmp_path, lambda rng: {"x": beside, "gap": 5e-12}, grid={}, replicates=9).complete

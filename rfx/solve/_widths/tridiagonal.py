@@ -52,10 +52,9 @@ def solve_shifted(gram: Array, y: Array, penalties: Array) -> tuple[Shifted, Arr
         return row[0] * solved, solved
 
     no_targets, no_vectors = (jnp.zeros((len(shifts), size), gram.dtype) for size in (outputs, rows))
-    start = (jnp.ones_like(shifts), no_targets, no_vectors, no_vectors)
-    (*_, squares), (pivots, ratios, scaled) = lax.scan(
-        forward, start, (diagonal, below, (y.T @ basis).T, basis.T), unroll=4
-    )
+    start: tuple[Array, ...] = (jnp.ones_like(shifts), no_targets, no_vectors, no_vectors)
+    each_row: tuple[Array, ...] = (diagonal, below, (y.T @ basis).T, basis.T)
+    (*_, squares), (pivots, ratios, scaled) = lax.scan(forward, start, each_row, unroll=4)
     solved = lax.scan(backward, no_targets, (ratios, scaled), reverse=True)[1][:, :-1]
     norms = jnp.einsum("j,jrk->r", diagonal, solved**2) + 2 * jnp.einsum(
         "j,jrk->r", beside, solved[1:] * solved[:-1]
@@ -65,7 +64,9 @@ def solve_shifted(gram: Array, y: Array, penalties: Array) -> tuple[Shifted, Arr
 
 
 @solve_shifted.defjvp
-def _solve_shifted_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[object, object]:
+def _solve_shifted_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[tuple[Shifted, Array], tuple[Shifted, Array]]:
     """JAX has no derivative for the tridiagonal form, so this one goes through plain inverses."""
 
     def by_inverse(gram: Array, y: Array, penalties: Array) -> tuple[Shifted, Array]:
