@@ -9,6 +9,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import hypothesis
 import jax
 import pytest
+
+# Importing submitit closes all logging handlers. Later on, one of absl's would take pytest's stderr with it.
+import submitit  # noqa: F401
 from helpers import Result
 
 from rfx.cli.main import run
