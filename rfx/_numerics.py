@@ -1,4 +1,4 @@
-"""What the JAX maths shares: precision, and checks on values."""
+"""What the JAX maths shares: precision, scaling, and checks on values."""
 
 import dataclasses
 import functools
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from rfx._errors import UsageError
 
@@ -132,6 +133,48 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
 def safe_sqrt(x: Array) -> Array:
     """√max(x, 0), with derivative 0 and not NaN at 0."""
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def bits(x: Array) -> Array:
+    """The same bits as signed integers, which for positive numbers are in the same order."""
+    return lax.bitcast_convert_type(lax.stop_gradient(x), jnp.dtype(f"int{8 * x.dtype.itemsize}"))
+
+
+def exponent(magnitude: Array) -> Array:
+    """⌊log₂⌋ of positive numbers, and 0 for zero."""
+    info = jnp.finfo(magnitude.dtype)
+    stored = lax.convert_element_type(bits(magnitude) >> info.nmant, jnp.int32)
+    return jnp.where(stored > 0, stored - (info.maxexp - 1), 0)
+
+
+def largest_exponent(x: Array, axis: int | None = None) -> Array:
+    """The exponent of the largest magnitude. An axis is kept, with length 1."""
+    return exponent(jnp.max(jnp.abs(lax.stop_gradient(x)), axis, keepdims=axis is not None, initial=0))
+
+
+def two_to(power: Array, dtype: DTypeLike) -> Array:
+    """2^power exactly, or the nearest power of two whose reciprocal is a normal number too."""
+    info = jnp.finfo(dtype)
+    stored = jnp.clip(power, info.minexp, -info.minexp) + (info.maxexp - 1)
+    return lax.bitcast_convert_type(stored.astype(f"int{info.bits}") << info.nmant, dtype)
+
+
+def times_two_to(x: Array, power: Array) -> Array:
+    """x·2^power without rounding, even where 2^power itself is out of range."""
+    power = lax.expand_dims(power, range(x.ndim - power.ndim))
+    half = power >> 1
+    return x * two_to(half, x.dtype) * two_to(power - half, x.dtype)
+
+
+def lengths(x: Array, axis: int) -> Array:
+    """Euclidean lengths along an axis, whose squares need not be in range. The derivative at zero is 0."""
+    power = largest_exponent(x, axis)
+    scaled = safe_sqrt(jnp.sum((x * two_to(-power, x.dtype)) ** 2, axis=axis))
+    return scaled * two_to(power.squeeze(axis), x.dtype)
+
+
+def require_finite(name: str, value: Array) -> None:
+    require(np.isfinite, value, f"{name} holds NaN or infinity: remove or impute those rows.")
 
 
 def decode(names: Sequence[str], code: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._errors import UsageError, real_number, whole_number
-from rfx._numerics import as_floats, keeps_precision
+from rfx._numerics import as_floats, keeps_precision, require_finite
 from rfx.features._kernels import Stationary, lengthscale_row
 from rfx.features._map import FeatureMap
 
@@ -99,6 +99,7 @@ def radial(centres: Any, *, lengthscale: Any = 1.0, kernel: str = "gaussian") ->
     (centres,) = as_floats(centres=centres)
     if centres.ndim != 2 or not centres.size:
         raise UsageError(f"centres must have shape (width, dim), not {centres.shape}.")
+    require_finite("centres", centres)
     width, dim = centres.shape
     params = {"centres": centres, "lengthscale": lengthscale_row(lengthscale, dim)}
     return FeatureMap(params, dim, width, _Bumps(Stationary(kernel)))

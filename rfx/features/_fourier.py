@@ -52,9 +52,8 @@ def fourier(
     with jax.default_matmul_precision("highest"):
         weights, phase = _spectrum(key, kernel, sampler, -(-width // 2) if paired else width, dim)
     params = {"weights": weights, "phase": phase, "lengthscale": lengthscale_row(lengthscale, dim)}
-    return FeatureMap(
-        params, dim, width, _pairs if paired else _cosines, limit, ("weights", "phase"), 2 if paired else 1
-    )
+    basis, unit_columns = (_pairs, 2) if paired else (_cosines, 1)
+    return FeatureMap(params, dim, width, basis, limit, ("weights", "phase"), unit_columns, _is_bounded=True)
 
 
 @jax.jit(static_argnums=(1, 2, 3, 4))

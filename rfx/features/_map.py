@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from rfx._errors import UsageError
-from rfx._numerics import as_floats, keeps_precision, pytree, require, static
+from rfx._numerics import as_floats, keeps_precision, pytree, require_finite, static
 
 
 @pytree
@@ -27,6 +27,9 @@ class FeatureMap:
     # The params with one row for each unit of a nested map: a narrower one is its first columns, rescaled.
     _unit_params: tuple[str, ...] = static(default=(), repr=False)
     _unit_columns: int = static(default=1, repr=False)
+    _is_bounded: bool = static(
+        default=False, repr=False
+    )  # whether columns are about 1 in size, whatever x is
 
     @keeps_precision
     def __call__(self, x: Any) -> Array:
@@ -48,7 +51,7 @@ class FeatureMap:
                 f"{name} must have shape (rows, {self.dim}), not {x.shape}. "
                 "Check dim, or write x[:, None] for one input column."
             )
-        require(jnp.isfinite, x, f"{name} holds NaN or infinity: remove or impute those rows.")
+        require_finite(name, x)
         return x
 
     def _params_like(self, x: Array) -> dict[str, Any]:

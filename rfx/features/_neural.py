@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import jax.random as jr
-import numpy as np
 from jax import Array
 
 from rfx import random
 from rfx._errors import UsageError, check_choice, real_number, whole_number
-from rfx._numerics import is_traced, require_key, safe_sqrt
-from rfx.features._kernels import squared_distances
+from rfx._numerics import is_traced, require_key
+from rfx.features._layer_kernel import layer_kernel
 from rfx.features._map import FeatureMap
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -93,50 +92,6 @@ class _LayerKernel:
         if self.layer.weights == "sphere" and activation not in ("relu", "step"):
             raise UsageError("This activation has an exact kernel only with weights='gaussian'.")
         return layer_kernel(x, other, activation, params["bias_sd"])
-
-
-def layer_kernel(
-    x: Array, other: Array, activation: str | Callable[[Array], Array], bias: float | Array
-) -> Array:
-    x, other = (
-        jnp.pad(rows / math.sqrt(rows.shape[1]), ((0, 0), (0, 1)), constant_values=bias)
-        for rows in (x, other)
-    )
-    left, right = (safe_sqrt(jnp.sum(rows**2, axis=1, keepdims=True)) for rows in (x, other))
-    if activation == "erf":  # Williams 1997
-        spread = jnp.sqrt((1 + 2 * left**2) * (1 + 2 * right.T**2))
-        return 2 / math.pi * jnp.arcsin(2 * (x @ other.T) / spread)
-    x, other = x / jnp.where(left > 0, left, 1), other / jnp.where(right > 0, right, 1)
-    # From the two chords, as arccos loses half the digits of a small angle.
-    chords = (safe_sqrt(squared_distances(x, sign * other)) for sign in (1, -1))
-    angle = 2 * jnp.arctan2(next(chords), next(chords) + (left * right.T == 0))
-    if callable(activation):
-        return _expected_product(activation, *jnp.broadcast_arrays(left, right.T, angle))
-    if activation == "step":
-        return jnp.where(left * right.T > 0, 1 - angle / math.pi, 0)
-    return left * right.T * (jnp.sin(angle) + (math.pi - angle) * jnp.cos(angle)) / math.pi
-
-
-def _expected_product(activation: Callable[[Array], Array], left: Array, right: Array, angle: Array) -> Array:
-    """E[f(u) f(v)] for centred normals with these SDs and correlation cos(angle).
-
-    The integral is in polar coordinates, cut where u or v changes sign, so a kink at 0 costs no accuracy.
-    """
-    nodes, weights = (jnp.asarray(part, angle.dtype) for part in np.polynomial.legendre.leggauss(48))
-    nodes, weights = (nodes + 1) / 2, weights / 2
-    radius = 9 * nodes[:, None]
-    radial = 9 * weights[:, None] * radius * jnp.exp(-(radius**2) / 2) / math.tau
-
-    def entry(item: tuple[Array, Array, Array]) -> Array:
-        u, v, gap = item
-        starts = jnp.stack([0, gap, math.pi, math.pi + gap])[:, None]
-        spans = jnp.stack([gap, math.pi - gap] * 2)[:, None]
-        turn = (starts + spans * nodes[None]).reshape(1, -1)
-        values = activation(u * radius * jnp.sin(turn)) * activation(v * radius * jnp.sin(turn - gap))
-        return jnp.sum(values * radial * (spans * weights[None]).reshape(1, -1))
-
-    entries = jax.lax.map(entry, (left.ravel(), right.ravel(), angle.ravel()), batch_size=16)
-    return entries.reshape(angle.shape)
 
 
 def random_basis(

@@ -10,7 +10,7 @@ from jax import Array
 
 from rfx import random
 from rfx._errors import UsageError, whole_number
-from rfx._numerics import as_floats, keeps_precision
+from rfx._numerics import as_floats, keeps_precision, require_finite
 from rfx.features._explicit import PolynomialKernel
 from rfx.features._kernels import Stationary, lengthscale_row
 from rfx.features._map import FeatureMap
@@ -27,6 +27,7 @@ def nystroem(
     (x,) = as_floats(x=x)
     if x.ndim != 2:
         raise UsageError(f"x must have shape (rows, dim), not {x.shape}.")
+    require_finite("x", x)
     width = whole_number("width (landmarks are rows of x)", width, 1, len(x))
     limit = Stationary(kernel)
     landmarks = x[jnp.argsort(random.words(key, (len(x),))[0])[:width]]

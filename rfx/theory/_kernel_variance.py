@@ -1,17 +1,20 @@
 """How far z(x)·z(y) strays from the kernel, over draws of the features."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
 from rfx._errors import UsageError, check_choice, whole_number
-from rfx._numerics import as_floats, keeps_precision
-from rfx.features._kernels import Stationary
-from rfx.features._neural import layer_kernel, named_activation
+from rfx._numerics import as_floats, keeps_precision, lengths, polynomial, require, require_finite
+from rfx.features._kernels import FAR, KERNELS, MATERN_DEGREES_OF_FREEDOM
+from rfx.features._layer_kernel import layer_kernel
+from rfx.features._neural import named_activation
 
 
 @keeps_precision
@@ -24,33 +27,58 @@ def fourier_variance(
     kernel (Yu et al. 2016). No formula is known for the other samplers.
     """
     width, (difference,) = whole_number("width", width), as_floats(difference=difference)
+    require_finite("difference", difference)
+    check_choice("kernel", kernel, KERNELS)
     check_choice("form", form, ("phase", "sincos"))
     if sampler != "iid" and (sampler, kernel) != ("orthogonal", "gaussian"):
         raise UsageError(f"No variance formula applies to sampler={sampler!r} with kernel={kernel!r}.")
     difference = jnp.atleast_1d(difference)
     dim = difference.shape[-1]
     rows = difference.reshape(-1, dim)
-    near, far = (
-        Stationary(kernel)({"lengthscale": 1}, k * rows, jnp.zeros_like(rows[:1]))[:, 0] for k in (1, 2)
-    )
-    shares = np.array([2] * (width // 2) + [1] * (width % 2) if form == "sincos" else [1] * width) / width
-    unpaired = width % 2 if form == "sincos" else width  # each adds the variance ½ of its phase term
-    variance = float(np.sum(shares**2)) * ((1 + far) / 2 - near**2) + unpaired / (2 * width**2)
+    # A frequency gives two columns, or one that also has the variance ½ of its phase term.
+    pairs, singles = divmod(width, 2) if form == "sincos" else (0, width)
+    own = 4 * pairs + singles
+    variance = own / width**2 * _cosine_variance(rows, kernel) + singles / (2 * width**2)
     if sampler == "orthogonal":
-        blocks = np.add.reduceat(shares, np.arange(0, len(shares), dim))
-        covariance = _orthogonal_moment(jnp.sum(rows**2, axis=1) / 2, dim) - near**2
-        variance += float(np.sum(blocks**2) - np.sum(shares**2)) * covariance
-    return variance.reshape(difference.shape[:-1])
+        block = 2 * dim if form == "sincos" else dim  # in columns
+        shared = width // block * block**2 + (width % block) ** 2 - own
+        variance += shared / width**2 * _orthogonal_covariance(jnp.sum(rows**2, axis=1) / 2, dim)
+    return jnp.maximum(variance, 0).reshape(difference.shape[:-1])
 
 
-def _orthogonal_moment(s: Array, dim: int) -> Array:
-    """₁F₁(dim; dim/2; −s). Kummer's transformation makes it a Poisson mean of terms no larger than 1."""
+@jax.jit(static_argnums=1)
+def _cosine_variance(rows: Array, kernel: str) -> Array:
+    """The variance of cos(ω·Δ), which is (1 + k(2Δ))/2 − k(Δ)², in forms that do not cancel at small Δ."""
+    if kernel == "gaussian":
+        return jnp.expm1(-jnp.sum(rows**2, axis=1)) ** 2 / 2
+    if kernel == "laplace":
+        return -jnp.expm1(-2 * jnp.sum(jnp.abs(rows), axis=1)) / 2
+    degrees = MATERN_DEGREES_OF_FREEDOM[kernel]
+    s = jnp.minimum(2 * math.sqrt(degrees) * lengths(rows, axis=1), FAR)
+    # 1 − exp(−s)·(the first terms of exp s), from the other terms where it is small.
+    terms = [1 / math.factorial(k) for k in range(30)]
+    small = jnp.minimum(s, 3)
+    tail = jnp.where(
+        s < 3,
+        jnp.exp(-small) * small**degrees * polynomial(terms[degrees:], small),
+        1 - jnp.exp(-s) * polynomial(terms[:degrees], s),
+    )
+    return (tail + jnp.exp(-s) * s**4 / 36 if kernel == "matern52" else tail) / 2
+
+
+@jax.jit(static_argnums=1)
+def _orthogonal_covariance(s: Array, dim: int) -> Array:
+    """₁F₁(dim; dim/2; −s) − exp(−2s).
+
+    Kummer's transformation makes the first a Poisson mean of terms no larger than 1, and the second is the
+    Poisson mean of (−1)ᵏ. At small s they nearly cancel, so there they are subtracted term by term.
+    """
     k = np.arange(400.0)
     ratios = np.cumprod(np.append(1, (k[:-1] - dim / 2) / (k[:-1] + dim / 2)))
-    counts = jnp.asarray(k, s.dtype)[None]
-    return jnp.exp(xlogy(counts, s[:, None]) - s[:, None] - gammaln(counts + 1)) @ jnp.asarray(
-        ratios, s.dtype
-    )
+    whole, less = (jnp.asarray(terms, s.dtype) for terms in (ratios, ratios - (-1) ** k))
+    counts, s = jnp.asarray(k, s.dtype)[None], jnp.minimum(s, FAR)
+    poisson = jnp.exp(xlogy(counts, s[:, None]) - s[:, None] - gammaln(counts + 1))
+    return jnp.where(s < 1, poisson @ less, poisson @ whole - jnp.exp(-2 * s))
 
 
 @keeps_precision
@@ -64,6 +92,12 @@ def neural_variance(
     x, other = as_floats(x=x, other=other)
     if x.ndim != 2 or other.shape[1:] != x.shape[1:]:
         raise UsageError(f"x and other must both have shape (rows, dim), not {x.shape} and {other.shape}.")
+    require_finite("x", x)
+    require_finite("other", other)
+    require(
+        lambda b: np.isfinite(b) & (b >= 0), bias, f"bias is a standard deviation, so it cannot be {bias}."
+    )
     function = named_activation(activation)
     second_moment = layer_kernel(x, other, lambda t: function(t) ** 2, bias)
-    return (second_moment - layer_kernel(x, other, activation, bias) ** 2) / whole_number("width", width)
+    variance = jnp.maximum(second_moment - layer_kernel(x, other, activation, bias) ** 2, 0)
+    return variance * (1 / whole_number("width", width))
