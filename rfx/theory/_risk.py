@@ -9,13 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from rfx._errors import check_choice
-from rfx._numerics import as_floats, keeps_precision, require, require_positive
+from rfx._numerics import as_floats, exponent, keeps_precision, require, require_positive, times_two_to
 
 
 def _non_negative(**named: Any) -> list[Array]:
+    """The values, broadcast. Traced ones cannot be refused, so a negative one becomes NaN."""
     for name, value in named.items():
         require(lambda v: v >= 0, value, f"{name} cannot be negative or NaN, and is {value}.")
-    return jnp.broadcast_arrays(*as_floats(**named))
+        if name != "n":
+            require(np.isfinite, value, f"{name} must be finite, not {value}.")
+    return jnp.broadcast_arrays(*(jnp.where(value < 0, jnp.nan, value) for value in as_floats(**named)))
 
 
 @keeps_precision
@@ -34,8 +37,9 @@ def gaussian_risk(width: Any, n: Any, *, used: Any, unused: Any, noise_variance:
 def _gaussian_risk(width: Array, n: Array, used: Array, unused: Array, noise_variance: Array) -> Array:
     unexplained, gap = unused + noise_variance, jnp.abs(width - n) - 1
     inflated = unexplained * (1 + jnp.minimum(width, n) / jnp.where(gap > 0, gap, 1))
-    missed = used * jnp.maximum(width - n, 0) / jnp.maximum(width, 1)
-    return missed + jnp.where((gap > 0) | (unexplained == 0) | (width == 0), inflated, jnp.inf)
+    missed = used * (jnp.maximum(width - n, 0) / jnp.maximum(width, 1))
+    diverges = (gap <= 0) & (unexplained > 0) & (jnp.minimum(width, n) > 0)
+    return missed + jnp.where(diverges, jnp.inf, inflated)
 
 
 @keeps_precision
@@ -52,13 +56,18 @@ def ridge_risk(gamma: Any, ridge: Any = 0.0, *, signal: Any, noise_variance: Any
 @jax.jit
 def _ridge_risk(gamma: Array, ridge: Array, signal: Array, noise_variance: Array) -> Array:
     # In terms of the effective ridge, which solves k = ridge + gamma·k/(1 + k), nothing cancels as ridge → 0.
-    middle = ridge + gamma - 1
-    root = jnp.sqrt(middle**2 + 4 * ridge)
+    middle = ridge + (gamma - 1)
+    power = exponent(jnp.maximum(jnp.abs(middle), jnp.sqrt(lax.stop_gradient(ridge))))
+    root = jnp.sqrt(times_two_to(middle, -power) ** 2 + 4 * times_two_to(ridge, -2 * power))
+    root = times_two_to(root, power)
     effective = jnp.where(
-        middle >= 0, (middle + root) / 2, 2 * ridge / jnp.where(middle >= 0, 1, root - middle)
+        middle >= 0, middle / 2 + root / 2, 2 * ridge / jnp.where(middle >= 0, 1, root - middle)
     )
-    top = signal * effective**2 + noise_variance * gamma
-    return jnp.where(top == 0, 0, top / ((1 + effective) ** 2 - gamma))
+    # The usual denominator, (1 + k)² − gamma, is (1 + k)·root.
+    divisor = jnp.where(root == 0, 1, root)
+    bias = signal * (effective / (1 + effective)) * (effective / divisor)
+    variance = noise_variance * (gamma / (1 + effective) * (1 / divisor))
+    return bias + jnp.where((root == 0) & (noise_variance > 0), jnp.inf, variance)
 
 
 @keeps_precision
@@ -120,32 +129,45 @@ def _mei_montanari(
     nonlinear: Array,
     noise_variance: Array,
 ) -> Array:
+    """The paper's polynomials in χ = −t cancel badly, so they are regrouped into positive terms.
+
+    The fit shrinks the linear part by s = zt/(1 + zt), and spends t + s degrees of freedom a dimension.
+    What that leaves of ψ₁ and of ψ₂ has the product ψ₁ψ₂·ridge·t/rest.
+    """
+    is_narrow = psi1 < psi2
+    fewer, more = jnp.where(is_narrow, psi1, psi2), jnp.where(is_narrow, psi2, psi1)
+    apart = (more - fewer) / more
+
+    def spare_share(t: Array) -> Array:
+        """What is left of the smaller ψ, as a share of it."""
+        pull = ridge * t / rest
+        squared = apart**2 + 4 * pull * (fewer / more)
+        return 2 * pull / (apart + jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
     def imbalance(t: Array) -> Array:
-        """Zero at t = −χ, and increasing: the two fixed-point equations with a and b eliminated."""
-        pull = psi1 * psi2 * ridge / rest * t
-        return (
-            t
-            + z * t / (1 + z * t)
-            - (psi1 + psi2 - jnp.sqrt((psi1 - psi2) ** 2 + 4 * pull + jnp.finfo(t.dtype).tiny)) / 2
-        )
+        """Zero at the solution, and increasing."""
+        return (t + t / (1 / z + t)) / fewer + spare_share(t) - 1
 
     def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
+        middle = ends[0] / 2 + ends[1] / 2
         above = imbalance(middle) > 0
         return jnp.where(above, ends[0], middle), jnp.where(above, middle, ends[1])
 
-    t = lax.stop_gradient(lax.fori_loop(0, 100, halve, (jnp.zeros_like(psi1), jnp.minimum(psi1, psi2)))[1])
-    residual, slope = jax.jvp(imbalance, (t,), (jnp.ones_like(t),))
-    chi = residual / lax.stop_gradient(slope) - t  # one Newton step carries the derivative
-    w, product = chi * z, psi1 * psi2
-    e1 = psi2 * chi * w**2 - psi2 * chi * w + product * w - product
-    e2 = (
-        chi**2 * (w**3 - 3 * w**2 + 3 * w - 1)
-        + (psi1 - 1) * w**3
-        + 2 * chi * w**2
-        - (psi1 + 1) * w**2
-        - 2 * chi * w
-    )
-    e0 = -e2 + (product - psi2) * w**3 + (psi2 - 3 * product) * w**2 + 3 * product * w - product
-    risk = (signal * e1 + (noise_variance + nonlinear) * e2) / e0 + nonlinear
-    return jnp.where((ridge == 0) & (psi1 == psi2), jnp.inf, risk)
+    most = lax.stop_gradient(jnp.minimum(fewer, rest / ridge))
+    t = lax.stop_gradient(lax.fori_loop(0, 100, halve, (jnp.zeros_like(most), most))[1])
+    residual, slope = jax.jvp(imbalance, (t,), (t,))
+    slope = lax.stop_gradient(jnp.where(slope > 0, slope, 1))
+    t = t * (1 - (residual - lax.stop_gradient(residual)) / slope)  # a Newton step carries the derivative
+
+    learned, missed = t / (1 / z + t), 1 / (1 + z * t)
+    spare = fewer * spare_share(t)
+    spare_width = jnp.where(is_narrow, spare, spare + (more - fewer))
+    spare_rows = jnp.where(is_narrow, spare + (more - fewer), spare)
+    partial = t + learned * missed
+    settled, sampled = spare_width / (spare_width + partial), partial / (spare_width + partial)
+    room = spare_rows + settled * partial
+    diverges, noise = room == 0, noise_variance + nonlinear
+    room = jnp.where(diverges, 1, room)
+    bias = missed * (psi2 / room) * (settled * missed + sampled)
+    risk = signal * bias + noise * ((learned**2 + sampled * partial) / room) + nonlinear
+    return jnp.where(diverges & (signal + noise > 0), jnp.inf, risk)
