@@ -1,47 +1,63 @@
 """Divergences that ignore the distance between outcomes."""
 
-from typing import Any
+import math
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from rfx._errors import UsageError
-from rfx._numerics import as_floats, keeps_precision, require
+from rfx._numerics import keeps_precision, polynomial
+from rfx.divergence._weights import distributions
+
+# The weights sum to 2^_TOTAL_POWER and not to 1, so that the far tail of a density does not round to zero.
+_TOTAL_POWER = 90
+_ATANH_REMAINDER = [1 / (2 * k + 3) for k in range(8)]  # (atanh v − v)/v³ in powers of v²
 
 
-def distributions(**named: Any) -> list[Array]:
-    """Each argument as probabilities along its last axis."""
-    result = []
-    for (name, given), weights in zip(named.items(), as_floats(**named), strict=True):
-        if not weights.ndim:
-            raise UsageError(f"{name} must be an array of weights, not one number.")
-        message = f"{name} must be finite and at least 0, with a positive sum."
-        require(lambda w: np.all(np.isfinite(w) & (w >= 0)) and np.all(w.sum(axis=-1) > 0), given, message)
-        result.append(jnp.where(weights < 0, jnp.nan, weights) / weights.sum(axis=-1, keepdims=True))
-    return result
-
-
-def _pair(p: Any, q: Any) -> list[Array]:
-    p, q = distributions(p=p, q=q)
+def _pair(p: ArrayLike, q: ArrayLike) -> list[Array]:
+    p, q = distributions(_TOTAL_POWER, p=p, q=q)
     if p.shape[-1] != q.shape[-1]:
         raise UsageError(f"p and q must weigh the same outcomes, but have {p.shape[-1]} and {q.shape[-1]}.")
     return jnp.broadcast_arrays(p, q)
 
 
+def _log_ratio(p: Array, q: Array) -> Array:
+    """log(p/q), and 0 where p is 0."""
+    p, q = jnp.where(p == 0, 1, p), jnp.where(p == 0, 1, q)
+    direct = jnp.log(p / q)
+    return jnp.where(jnp.isfinite(direct), direct, jnp.log(p) - jnp.log(q))
+
+
+@jax.custom_jvp
+def _entropy_terms(p: Array, q: Array) -> Array:
+    """p·log(p/q) − p + q. The last two sum to zero, and make each term positive, so that none cancel."""
+    contrast = (p - q) / (p + q)
+    close = contrast * (p - q + 2 * p * contrast**2 * polynomial(_ATANH_REMAINDER, contrast**2))
+    return jnp.where(jnp.abs(contrast) < 0.1, close, p * _log_ratio(p, q) - (p - q))
+
+
+_entropy_terms.defjvps(
+    lambda tangent, _, p, q: _log_ratio(p, q) * tangent,
+    lambda tangent, _, p, q: (1 - p / jnp.where(p == 0, 1, q)) * tangent,
+)
+
+
 def _relative_entropy(p: Array, q: Array) -> Array:
-    idle = (p == 0) & ~jnp.isnan(q)
-    return jnp.sum(p * (jnp.log(jnp.where(idle, 1, p)) - jnp.log(jnp.where(idle, 1, q))), axis=-1)
+    return jnp.sum(_entropy_terms(p, q), axis=-1) * 2.0**-_TOTAL_POWER
 
 
 @keeps_precision
-def kl(p: Any, q: Any) -> Array:
+def kl(p: ArrayLike, q: ArrayLike) -> Array:
     """Σ p·log(p/q) over the last axis: infinite if q is 0 where p is not."""
     return _relative_entropy(*_pair(p, q))
 
 
 @keeps_precision
-def jensen_shannon(p: Any, q: Any) -> Array:
+def jensen_shannon(p: ArrayLike, q: ArrayLike) -> Array:
     """The mean KL divergence of p and q from their mixture: at most log 2. SciPy returns its square root."""
     p, q = _pair(p, q)
-    return (_relative_entropy(p, (p + q) / 2) + _relative_entropy(q, (p + q) / 2)) / 2
+    # Doubled, as half of the least number would be 0.
+    divergence = (_relative_entropy(2 * p, p + q) + _relative_entropy(2 * q, p + q)) / 4
+    return jnp.where(divergence > math.log(2), math.log(2), divergence)

@@ -1,19 +1,21 @@
 """Wasserstein-1 distances."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from rfx._errors import UsageError
 from rfx._numerics import as_floats, keeps_precision, require
-from rfx.divergence._information import distributions
+from rfx.divergence._flow import optimal_flow
+from rfx.divergence._weights import distributions, rescaled
 
 
 @keeps_precision
-def wasserstein(x: Any, y: Any, x_weights: Any = None, y_weights: Any = None) -> Array:
+def wasserstein(
+    x: ArrayLike, y: ArrayLike, x_weights: ArrayLike | None = None, y_weights: ArrayLike | None = None
+) -> Array:
     """Wasserstein-1 between weighted samples on a line: the area between their distribution functions."""
     x, y = as_floats(x=x, y=y)
     masses = []
@@ -21,98 +23,43 @@ def wasserstein(x: Any, y: Any, x_weights: Any = None, y_weights: Any = None) ->
         require(np.isfinite, points, f"{name} holds NaN or infinity: remove those points.")
         if points.ndim != 1 or not points.size or (weights is not None and np.shape(weights) != points.shape):
             raise UsageError(f"{name} must be a non-empty vector, with one weight for each point if any.")
-        masses += distributions(**{f"{name}_weights": jnp.ones_like(points) if weights is None else weights})
-    points = jnp.concatenate([x, y])
+        masses += rescaled(0, **{f"{name}_weights": jnp.ones_like(points) if weights is None else weights})
+    return _area_between(jnp.concatenate([x, y]), *(mass.astype(x.dtype) for mass in masses))
+
+
+@jax.jit
+def _area_between(points: Array, x_mass: Array, y_mass: Array) -> Array:
     order = jnp.argsort(points)
-    excess = jnp.cumsum(jnp.concatenate([masses[0], -masses[1]]).astype(points.dtype)[order])
-    return jnp.sum(jnp.abs(excess[:-1]) * jnp.diff(points[order]))
+    masses = jnp.stack([jnp.pad(x_mass, (0, len(y_mass))), jnp.pad(y_mass, (len(x_mass), 0))])[:, order]
+    below, above = (lax.cumsum(masses, axis=1, reverse=reverse) for reverse in (False, True))
+    below, above = below[:, :-1] / below[:, -1:], above[:, 1:] / above[:, :1]
+    # Each gap is weighed from its nearer end, where a light tail is not lost beside the bulk.
+    shares = jnp.where(below.sum(axis=0, keepdims=True) < 1, below, above)
+    excess = jnp.abs(shares[0] - shares[1])
+    # A wide gap would turn the rounding of two equal shares into a distance.
+    is_noise = excess <= 4 * jnp.finfo(points.dtype).eps * shares.max(axis=0)
+    half_gaps = jnp.diff(points[order] / 2)  # a whole gap can overflow
+    return 2 * jnp.sum(jnp.where(is_noise, 0, excess) * half_gaps)
 
 
 @keeps_precision
-def transport_cost(p: Any, q: Any, cost: Any) -> Array:
+def transport_cost(p: ArrayLike, q: ArrayLike, cost: ArrayLike) -> Array:
     """The least cost of moving p onto q: Wasserstein-1, if `cost[i, j]` is a ground metric.
 
     It is exact, with no entropic smoothing, and suits up to some hundreds of points.
     """
     require(np.isfinite, cost, "cost holds NaN or infinity: give a forbidden move a large, finite cost.")
-    p, q, cost = as_floats(**dict(zip("pq", distributions(p=p, q=q), strict=True)), cost=cost)
+    p, q = distributions(0, p=p, q=q)
+    p, q, cost = as_floats(p=p, q=q, cost=cost)
     if cost.shape != p.shape + q.shape or cost.ndim != 2:
         raise UsageError(
             f"cost must have shape (len(p), len(q)) for vectors p and q, not {cost.shape} for {p.shape} and "
             f"{q.shape}."
         )
-    flow, source_price, sink_price = _optimal_flow(*lax.stop_gradient((p, q, cost)))
+    flow, source_price, sink_price = optimal_flow(*lax.stop_gradient((p, q, cost)))
     # The last two terms are zero, and carry the derivatives in p and q.
     return (
         jnp.sum(flow * cost)
         + source_price @ (p - lax.stop_gradient(p))
         + sink_price @ (q - lax.stop_gradient(q))
     )
-
-
-@jax.jit
-def _optimal_flow(p: Array, q: Array, cost: Array) -> tuple[Array, Array, Array]:
-    """Successive shortest paths: send mass along the cheapest route left, which may undo earlier moves."""
-    eps = jnp.finfo(cost.dtype).eps
-    slack = 8 * eps * jnp.abs(cost).max()
-
-    def distances(flow: Array, start: Array) -> tuple[Array, ...]:
-        """Bellman-Ford: the distance to each source and sink, and the node that each is reached from."""
-
-        def relax(state: Any) -> Any:
-            to_source, to_sink, via_sink, via_source, _, rounds = state
-            onward = to_source[:, None] + cost
-            better = onward.min(axis=0) < to_sink - slack
-            to_sink, via_source = (
-                jnp.where(better, onward.min(axis=0), to_sink),
-                jnp.where(better, onward.argmin(axis=0), via_source),
-            )
-            back = jnp.where(flow > 0, to_sink[None] - cost, jnp.inf)
-            better = back.min(axis=1) < to_source - slack
-            to_source, via_sink = (
-                jnp.where(better, back.min(axis=1), to_source),
-                jnp.where(better, back.argmin(axis=1), via_sink),
-            )
-            return to_source, to_sink, via_sink, via_source, better.any(), rounds + 1
-
-        state = (
-            start,
-            jnp.full_like(q, jnp.inf),
-            jnp.full(len(p), -1),
-            jnp.full(len(q), -1),
-            jnp.bool_(True),
-            jnp.int32(0),
-        )
-        return lax.while_loop(lambda state: state[4] & (state[5] <= len(p)), relax, state)[:4]
-
-    def augment(state: Any) -> Any:
-        flow, supply, demand, steps = state
-        _, to_sink, via_sink, via_source = distances(flow, jnp.where(supply > 0, 0, jnp.inf).astype(p.dtype))
-        sink = jnp.argmin(jnp.where(demand > 0, to_sink, jnp.inf))
-
-        def walk_back(walk: Any) -> Any:
-            route, source, length = walk
-            previous = via_sink[source]
-            route = route.at[source, previous].add(-1).at[via_source[previous], previous].add(1)
-            return route, via_source[previous], length + 1
-
-        first = (jnp.zeros_like(flow).at[via_source[sink], sink].set(1), via_source[sink], jnp.int32(0))
-        route, source, _ = lax.while_loop(
-            lambda walk: (via_sink[walk[1]] >= 0) & (walk[2] <= len(p)), walk_back, first
-        )
-        amount = jnp.minimum(
-            jnp.minimum(supply[source], demand[sink]), jnp.min(jnp.where(route < 0, flow, jnp.inf))
-        )
-        return flow + amount * route, supply.at[source].add(-amount), demand.at[sink].add(-amount), steps + 1
-
-    def unfinished(state: tuple[Array, ...]) -> Array:
-        return (state[1] > 0).any() & (state[2] > 0).any()
-
-    limit = 4 * cost.size + 16
-    state = lax.while_loop(
-        lambda state: unfinished(state) & (state[3] < limit),
-        augment,
-        (jnp.zeros_like(cost), p, q, jnp.int32(0)),
-    )
-    to_source, to_sink = distances(state[0], jnp.zeros_like(p))[:2]
-    return jnp.where(unfinished(state), jnp.nan, state[0]), -to_source, to_sink
