@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from rfx._routes import on_demand
+from rfx._numerics import largest_exponent, two_to
+from rfx._routes import on_demand, rarely
+from rfx.solve._graded import echelon, graded_qr, is_graded
 
 
 class Decomposition(NamedTuple):
@@ -42,14 +44,20 @@ def decompose(x: Array, scale: Array | None, cutoff: Array) -> Decomposition:
         (left, core), right = jnp.linalg.qr(x), identity
         scaled_core = core / scale[None]
     else:
-        left, (right, core) = identity, _graded_qr(x.T, scale)
+        left, (right, core) = identity, graded_qr(x.T, scale)
         scaled_core = jnp.linalg.qr((x / scale[None]).T, mode="r") if floor else core
         core = core.T
     scaled_core = lax.stop_gradient(scaled_core)
+    if not floor:
+        scaled_core = scaled_core * two_to(-largest_exponent(scaled_core), x.dtype)
     inverse = triangular_inverse(scaled_core)
     # Frobenius norms bound the extreme singular values from outside, so passing this proves full rank.
     proven = jnp.maximum(jnp.linalg.norm(scaled_core), floor) * jnp.linalg.norm(inverse) * cutoff < 1
     condition = largest_singular_value(scaled_core) * largest_singular_value(inverse)
+    # A column of zeros has no size of its own, and its rounding must not outweigh a small column.
+    sizes = jnp.where(jnp.any(x != 0, axis=0), scale, 0)
+    # Columns of a wide design depend on each other even at full rank: see `echelon`.
+    is_fragile = is_graded(sizes, 0.75) if floor and rows < columns else jnp.bool_(False)
     by_qr = Decomposition(left, core, right, jnp.int32(size), condition, jnp.bool_(False))
 
     def by_svd() -> Decomposition:
@@ -57,24 +65,38 @@ def decompose(x: Array, scale: Array | None, cutoff: Array) -> Decomposition:
         kept = s > cutoff * jnp.maximum(s[0], floor)
         rank = jnp.sum(kept, dtype=jnp.int32)
         both = kept[:, None] & kept[None]
-        basis, triangle = _graded_qr(scale[:, None] * vt.T * jnp.where(kept, s, 0)[None], scale)
+        reduced = jnp.where(kept, s, 0)[:, None] * vt
+        priority = sizes
+        if floor:
+            noise = 4 * cutoff * jnp.maximum(s[0], floor)
+            turn, reduced, priority = rarely(
+                is_graded(sizes, 0.25),
+                lambda: echelon(reduced, sizes, noise, rank),
+                (identity, reduced, sizes),
+            )
+            u = u @ turn
+        basis, triangle = graded_qr(sizes[:, None] * reduced.T, priority)
         u, triangle = jnp.where(kept[None], u, 0), jnp.where(both, triangle.T, identity)
         if rows >= columns:
             rotation, triangle = jnp.linalg.qr(triangle)
             u = u @ rotation
         factors = zip((u, triangle, jnp.where(kept[None], basis, 0)), by_qr, strict=False)
-        left, core, right = (jnp.where(rank < size, truncated, whole) for truncated, whole in factors)
+        left, core, right = (
+            jnp.where((rank < size) | is_fragile, truncated, whole) for truncated, whole in factors
+        )
         condition = jnp.where(rank > 0, s[0] / s[jnp.maximum(rank - 1, 0)], 1)
         return Decomposition(left, core, right, rank, condition, jnp.bool_(True))
 
-    return on_demand(~proven, by_svd, by_qr)
+    return on_demand(~proven | is_fragile, by_svd, by_qr)
 
 
-def _graded_qr(matrix: Array, row_scale: Array) -> tuple[Array, Array]:
-    """QR with the largest rows first, which keeps Householder reflections accurate in the small ones."""
-    order = jnp.argsort(-row_scale)
-    q, r = jnp.linalg.qr(matrix[order])
-    return q[jnp.argsort(order)], r
+def penalised_qr(core: Array, root_penalty: Array) -> tuple[Array, Array]:
+    """The QR of `core` stacked with root_penalty·I, with only the rows of Q that belong to `core`.
+
+    The penalty's rows go on top. Below, a large penalty would round the rows of `core` away.
+    """
+    q, r = jnp.linalg.qr(jnp.concatenate([root_penalty * jnp.eye(len(core), dtype=core.dtype), core]))
+    return q[len(core) :], r
 
 
 def probe(size: int, dtype: jnp.dtype) -> Array:
@@ -83,7 +105,7 @@ def probe(size: int, dtype: jnp.dtype) -> Array:
 
 
 def largest_singular_value(matrix: Array) -> Array:
-    """An estimate from below, by power iteration."""
+    """An estimate from below, by power iteration. The square of the answer must be in range."""
 
     def step(_: int, vector: Array) -> Array:
         image = matrix @ vector

@@ -1,5 +1,6 @@
 """Training by gradient steps, with the state kept at chosen times."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from rfx._errors import UsageError, whole_number
-from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, require_positive, static
+from rfx._numerics import (
+    as_floats,
+    decode,
+    is_traced,
+    keeps_precision,
+    largest_exponent,
+    lengths,
+    pytree,
+    require_positive,
+    static,
+    times_two_to,
+)
 from rfx.features import neural
 from rfx.features._neural import named_activation
 from rfx.solve._decompose import largest_singular_value
-from rfx.solve._problem import STATUSES, checked_problem, if_ok, single_ridge
+from rfx.solve._problem import STATUSES, checked_problem, if_ok, single_ridge, with_overflow
+from rfx.solve._units import Units, target_unit
 
-_STATUSES = (*STATUSES, "diverged")
+_STATUSES = (*STATUSES, "diverged", "overflow")
 
 
 @pytree
@@ -39,7 +53,7 @@ class Descent:
 
     @property
     def status(self) -> Any:
-        """ "ok", "diverged", or a fault in traced input."""
+        """ "ok", "diverged", "overflow", or a fault in traced input."""
         return decode(_STATUSES, self.status_code)
 
     @keeps_precision
@@ -67,14 +81,42 @@ def gradient_descent(
     Plain descent tends to the minimum-norm fit. The default `learning_rate` is the inverse of the largest
     curvature. `optimizer` is any optax optimiser, in place of plain descent.
     """
+    import optax
+
     problem, vector = checked_problem(x, y, ridge)
     single_ridge(problem)
-    if learning_rate is None and optimizer is None:
+    columns = problem.x.shape[1]
+    if optimizer is not None:
+        if learning_rate is not None:
+            raise UsageError("Give a learning_rate or an optimizer, but not both.")
+        # An optimiser's steps may depend on the units, so they stay as they are.
+        return _train(problem, vector, columns, None, False, None, steps, optimizer)
+    x_unit = largest_exponent(
+        jnp.append(jnp.abs(problem.x).max(), jnp.sqrt(lax.stop_gradient(problem.ridge)))
+    )
+    units = Units(x_unit, target_unit(problem.y), jnp.int32(0))
+    problem = problem._replace(
+        x=times_two_to(problem.x, -units.x),
+        y=times_two_to(problem.y, -units.y),
+        ridge=units.ridge(problem.ridge),
+    )
+    if learning_rate is None:
         curvature = 2 * (
             jnp.nan_to_num(largest_singular_value(problem.x)) ** 2 / len(problem.x) + problem.ridge
         )
-        learning_rate = lax.stop_gradient(1 / jnp.where(curvature > 0, curvature, 1))
-    return _train(problem, vector, problem.x.shape[1], None, False, None, steps, learning_rate, optimizer)
+        rate = lax.stop_gradient(1 / jnp.where(curvature > 0, curvature, 1))
+    else:
+        require_positive("learning_rate", learning_rate)
+        rate = times_two_to(jnp.asarray(learning_rate, problem.x.dtype), 2 * units.x)
+    path = _train(problem, vector, columns, None, False, None, steps, optax.sgd(rate))
+    coef = units.restore_coef(path.coef)
+    return dataclasses.replace(
+        path,
+        coef=coef,
+        train_loss=units.restore_loss(path.train_loss),
+        gradient_norm=times_two_to(path.gradient_norm, units.x + units.y),
+        status_code=with_overflow(path.status_code, _STATUSES.index("overflow"), coef),
+    )
 
 
 @keeps_precision
@@ -109,7 +151,6 @@ def network(
         frozen,
         activation,
         steps,
-        None,
         optimizer or optax.adam(0.01),
     )
 
@@ -122,7 +163,6 @@ def _train(
     frozen: bool,
     activation: Any,
     steps: Any,
-    learning_rate: Any,
     optimizer: Any,
 ) -> Descent:
     import optax
@@ -130,13 +170,8 @@ def _train(
     if is_traced(steps):
         raise UsageError("steps sets the length of a loop, so it cannot be traced.")
     asked = [whole_number("Each of steps", count, 0) for count in np.atleast_1d(steps).tolist()]
-    if (optimizer is None) == (learning_rate is None) or not asked:
-        raise UsageError(
-            "Give at least one count in steps, and a learning_rate or an optimizer but not both."
-        )
-    if optimizer is None:
-        require_positive("learning_rate", learning_rate)
-        optimizer = optax.sgd(learning_rate)
+    if not asked:
+        raise UsageError("Give at least one count in steps.")
     counts, places = np.unique(asked, return_inverse=True)
 
     def losses(params: Any) -> tuple[Array, Array]:
@@ -151,7 +186,9 @@ def _train(
         (value, loss), grad = jax.value_and_grad(losses, has_aux=True)(params)
         # Every step writes to the slot of the next count asked for, so the last write is the right one.
         kept = jax.tree.map(
-            lambda slots, now: slots.at[slot].set(now), kept, (params, loss, optax.tree.norm(grad))
+            lambda slots, now: slots.at[slot].set(now),
+            kept,
+            (params, loss, lengths(ravel_pytree(grad)[0], axis=0)),
         )
         updates, state = stepper.update(
             grad, state, params, value=value, grad=grad, value_fn=lambda at: losses(at)[0]
@@ -167,6 +204,6 @@ def _train(
     (coef, layer), loss, slope = jax.tree.map(lambda leaf: if_ok(problem.status, leaf[places]), kept)
     if frozen:
         layer = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(places), *leaf.shape)), hidden)
-    diverged = ~jnp.all(loss <= 100 * losses(first)[1])
+    diverged = ~jnp.all(jnp.isfinite(loss) & (loss <= 100 * losses(first)[1]))
     status = jnp.where((problem.status == 0) & diverged, _STATUSES.index("diverged"), problem.status)
     return Descent(coef[..., 0] if vector else coef, layer, loss, slope, status, activation)

@@ -11,11 +11,13 @@ import scipy.linalg
 from scipy.linalg import blas
 
 from rfx._numerics import as_numpy, is_traced, keeps_precision
-from rfx.solve._lstsq import METHODS, Fit
+from rfx.solve._lstsq import FIT_STATUSES, METHODS, Fit
 from rfx.solve._widths.common import safe_amplification
 
 _EPS = np.finfo(float).eps
 _FEWEST_COLUMNS = 128  # with fewer, a QR costs no more than making the batches
+_SAFE_SIZE = 1e50  # products of a few such numbers, or of their reciprocals, stay in range
+LARGEST_RIDGE = _SAFE_SIZE**2
 
 
 class Sums:
@@ -37,10 +39,17 @@ class Sums:
         row_weights = np.ones(design.shape[:1]) if weights is None else as_numpy(weights)
         if not _is_well_formed(design, targets, row_weights) or design.shape[1] < _FEWEST_COLUMNS:
             return False
+        if not (_squares_safely(targets) and _squares_safely(row_weights)):
+            return False
         root = np.sqrt(row_weights, dtype=float)[:, None]
-        rows = np.ascontiguousarray(design if weights is None else root * design, float)
+        rows = np.ascontiguousarray(design, float)
+        if weights is not None:
+            with np.errstate(over="ignore"):  # the trace shows it
+                rows = root * rows
         side = root * np.column_stack([np.ones(len(rows)), targets])
         trace = self._trace + blas.ddot(rows.ravel(), rows.ravel())
+        if not _SAFE_SIZE**-2 < trace < _SAFE_SIZE**2:
+            return False
         if not trace <= safe_amplification(np.float64) * (self.rows + len(rows)) * self._ridge:
             return False
         if not self.rows:
@@ -82,7 +91,8 @@ class Sums:
         kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(np.diagonal(inner) / lengths**2))]
         condition = np.sqrt(kept[-1] / kept[0]) if len(kept) else 1
         found = (coef, y_mean - x_mean @ coef, condition, cutoff)
-        return _as_fit(tuple(np.asarray(part, self._dtype) for part in found), len(kept), equilibrate)
+        with np.errstate(over="ignore"):  # the status shows it
+            return _as_fit(tuple(np.asarray(part, self._dtype) for part in found), len(kept), equilibrate)
 
 
 def _is_well_formed(design: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> bool:
@@ -93,6 +103,11 @@ def _is_well_formed(design: np.ndarray, targets: np.ndarray, weights: np.ndarray
     same_rows = targets.shape[:1] == weights.shape == design.shape[:1]
     is_finite = np.isfinite(targets).all() and np.isfinite(weights).all()
     return bool(same_rows and is_finite and (weights >= 0).all() and weights.any())
+
+
+def _squares_safely(columns: np.ndarray) -> bool:
+    largest = np.abs(columns.astype(float)).max(axis=0)
+    return bool(np.all((largest == 0) | ((largest > 1 / _SAFE_SIZE) & (largest < _SAFE_SIZE))))
 
 
 def _lengths(gram: np.ndarray) -> np.ndarray:
@@ -110,5 +125,5 @@ def _as_fit(found: tuple[np.ndarray, ...], rank: int, equilibrated: bool) -> Fit
         cutoff=cutoff,
         equilibrated=jnp.bool_(equilibrated),
         method_code=jnp.int32(METHODS.index("gram")),
-        status_code=jnp.int32(0),
+        status_code=jnp.int32(0 if np.isfinite(found[0]).all() else FIT_STATUSES.index("overflow")),
     )

@@ -10,11 +10,12 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from rfx._errors import UsageError
-from rfx._numerics import keeps_precision, require
+from rfx._numerics import keeps_precision, largest_exponent, require, times_two_to
 from rfx._routes import on_demand
 from rfx.solve._decompose import largest_singular_value, probe
-from rfx.solve._lstsq import METHODS, Fit, checked_cutoff, one_output
+from rfx.solve._lstsq import METHODS, Fit, checked_cutoff, one_output, restored
 from rfx.solve._problem import Problem, checked_problem, if_ok, single_ridge
+from rfx.solve._units import Units, target_unit
 
 
 @keeps_precision
@@ -31,8 +32,15 @@ def kernel_ridge(gram: Any, y: Any, ridge: Any = 0.0, *, cutoff: float | None = 
             f"gram must be the square kernel matrix of the training rows, not {problem.x.shape}."
         )
     tolerance = float(jnp.finfo(problem.x.dtype).eps) ** 0.5
+
+    def is_symmetric(matrix: np.ndarray) -> np.ndarray:
+        """Each entry is held to the size of its own row and column, so a huge one hides no others."""
+        halves = matrix.astype(float) / 2
+        roots = np.sqrt(np.abs(np.diagonal(halves)))
+        return np.abs(halves - halves.T) <= tolerance * np.maximum(np.outer(roots, roots), np.abs(halves))
+
     require(
-        lambda k: np.abs(k - k.T).max() <= tolerance * np.abs(k).max(),
+        is_symmetric,
         gram,
         "gram is not symmetric: pass the kernel between the training rows and themselves.",
     )
@@ -53,7 +61,10 @@ def smallest_eigenvalue(factor: Array) -> Array:
 def _kernel_ridge(problem: Problem, cutoff: Array) -> Fit:
     size = len(problem.x)
     identity = jnp.eye(size, dtype=problem.x.dtype)
-    matrix = if_ok(problem.status, problem.x + size * problem.ridge * identity, identity)
+    unit = largest_exponent(jnp.append(jnp.abs(problem.x).max(), problem.ridge))
+    units = Units(unit, target_unit(problem.y), jnp.int32(0))
+    gram, ridge = times_two_to(problem.x, -unit), times_two_to(problem.ridge, -unit)
+    matrix = if_ok(problem.status, gram + size * ridge * identity, identity)
     constant = lax.stop_gradient(matrix)
     factor = jnp.linalg.cholesky(constant)
     condition = largest_singular_value(constant) / smallest_eigenvalue(factor)
@@ -74,9 +85,10 @@ def _kernel_ridge(problem: Problem, cutoff: Array) -> Fit:
         spectral = basis @ (inverse[:, None] * (basis.T @ targets))
         return jnp.where(doubtful, spectral, cho_solve((basis, True), targets))
 
-    coef = lax.custom_linear_solve(functools.partial(jnp.matmul, matrix), problem.y, solve, symmetric=True)
-    return Fit(
-        coef=if_ok(problem.status, coef),
+    y = times_two_to(problem.y, -units.y)
+    coef = lax.custom_linear_solve(functools.partial(jnp.matmul, matrix), y, solve, symmetric=True)
+    fit = Fit(
+        coef=coef,
         intercept=jnp.zeros_like(coef[0]),
         rank=rank,
         condition=condition,
@@ -85,3 +97,4 @@ def _kernel_ridge(problem: Problem, cutoff: Array) -> Fit:
         method_code=jnp.where(doubtful, METHODS.index("eigh"), METHODS.index("cholesky")),
         status_code=problem.status,
     )
+    return restored(fit, units)

@@ -11,22 +11,24 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.sparse.linalg import cg
+from jax.typing import ArrayLike
 
 from rfx._errors import UsageError, check_choice, whole_number
-from rfx._numerics import decode, keeps_precision, pytree, require, require_positive
-from rfx.solve._decompose import decompose, triangular_inverse
-from rfx.solve._lstsq import checked_cutoff
+from rfx._numerics import decode, keeps_precision, pytree, require, require_positive, times_two_to
+from rfx.solve._likelihood_start import Params, start
 from rfx.solve._problem import (
     STATUSES,
     Problem,
     checked_problem,
     if_ok,
     single_ridge,
-    weighted,
+    with_overflow,
 )
+from rfx.solve._units import in_own_units
 
-_STATUSES = (*STATUSES, "not_converged", "separable", "bad_labels")
-_LIKELIHOODS = ("gaussian", "laplace", "bernoulli", "categorical")
+_STATUSES = (*STATUSES, "not_converged", "separable", "bad_labels", "overflow")
+_REGRESSIONS = ("gaussian", "laplace")
+_LIKELIHOODS = (*_REGRESSIONS, "bernoulli", "categorical")
 # |r| is approached through √(r² + δ²), as L-BFGS stalls at a kink. δ is in units of the residual's scale.
 _LAPLACE_SMOOTHING = (1.0, 0.1, 1e-2, 1e-3, 1e-4, 1e-5)
 
@@ -51,7 +53,7 @@ class LikelihoodFit:
 
     @property
     def status(self) -> Any:
-        """ "ok"; "not_converged"; "separable", where no finite optimum exists; or a fault in traced input."""
+        """ "ok"; "not_converged"; "separable", where no finite optimum exists; or as `Fit.status`."""
         return decode(_STATUSES, self.status_code)
 
     @property
@@ -111,7 +113,7 @@ def likelihood_fit(
     )
 
 
-def _row_losses(likelihood: Any, predictor: Array, y: Array, scale: Array, smoothing: Any) -> Array:
+def _row_losses(likelihood: Any, predictor: Array, y: Array, scale: Array) -> Array:
     import optax
 
     if callable(likelihood):
@@ -123,49 +125,106 @@ def _row_losses(likelihood: Any, predictor: Array, y: Array, scale: Array, smoot
     error = (y - predictor) / scale[None]
     if likelihood == "gaussian":
         return jnp.sum(error**2 / 2 + jnp.log(math.sqrt(math.tau) * scale)[None], axis=1)
-    return jnp.sum(jnp.hypot(error, smoothing) + jnp.log(2 * scale)[None], axis=1)
+    return jnp.sum(jnp.abs(error) + jnp.log(2 * scale)[None], axis=1)
+
+
+def _absolute_change(error: Array, shift: Array, smoothing: ArrayLike) -> Array:
+    """How the smoothed |error| changes with a shift. Subtracting two values would lose that in an outlier."""
+    after = error - shift
+    return -shift * ((error + after) / (jnp.hypot(error, smoothing) + jnp.hypot(after, smoothing)))
 
 
 @jax.jit(static_argnums=(2, 3, 4))
 def _fit(
     problem: Problem, given_scale: Array | None, likelihood: Any, intercept: bool, max_steps: int
 ) -> LikelihoodFit:
+    scaled, units = in_own_units(problem)
+    y = if_ok(problem.status, problem.y, 1)
+    problem = Problem(
+        scaled.x,
+        y,
+        if_ok(problem.status, scaled.ridge, 0),
+        if_ok(problem.status, scaled.weights, 1),
+        problem.status,
+    )
+    if likelihood in _REGRESSIONS:
+        # The outputs share nothing. Fitted together, a large one would hide that a small one is far off.
+        def one(output: tuple[Array, Array | None]) -> LikelihoodFit:
+            target, scale = jax.tree.map(lambda leaf: leaf[..., None], output)
+            return _minimise(problem._replace(y=target), scale, likelihood, intercept, max_steps)
+
+        fits = lax.map(one, (jnp.where(problem.weights[None] > 0, y.T, 0), given_scale))
+        fit = LikelihoodFit(
+            coef=fits.coef[..., 0].T,
+            intercept=fits.intercept[:, 0],
+            scale=fits.scale[:, 0],
+            loss=fits.loss.sum(),
+            gradient_norm=jnp.linalg.norm(fits.gradient_norm),
+            steps=fits.steps.max(),
+            status_code=fits.status_code.max(),
+        )
+    else:
+        fit = _minimise(problem, given_scale, likelihood, intercept, max_steps)
+    coef = times_two_to(fit.coef, -units.x)
+    status = with_overflow(fit.status_code, _STATUSES.index("overflow"), coef, fit.intercept)
+    return dataclasses.replace(fit, coef=coef, loss=times_two_to(fit.loss, units.weight), status_code=status)
+
+
+def _minimise(
+    problem: Problem, given_scale: Array | None, likelihood: Any, intercept: bool, max_steps: int
+) -> LikelihoodFit:
     import optax
 
-    x, y, weights = (if_ok(problem.status, value, 1) for value in (problem.x, problem.y, problem.weights))
-    ridge, dtype = if_ok(problem.status, problem.ridge, 0), x.dtype
+    (x, y, ridge, weights, _), dtype = problem, problem.x.dtype
     for_labels = likelihood in ("bernoulli", "categorical")
-    start = lax.stop_gradient(
-        _start(problem, given_scale, intercept, not for_labels and not callable(likelihood))
+    regression = likelihood if likelihood in _REGRESSIONS else None
+    whiten, x_mean, first, unit, rounding = start(
+        *lax.stop_gradient((problem, given_scale)), intercept, regression
     )
-    whiten, x_mean, first, unit = start
+    shares = (weights / weights.sum())[:, None]
 
-    def unpack(params: Any) -> tuple[Array, Array, Array]:
-        coef = whiten @ params["coef"] * unit[None]
-        offset = intercept * (params["offset"] * unit - (x_mean @ coef)[0])
-        return coef, offset, unit * jnp.exp(params["log_scale"]) if given_scale is None else given_scale
+    def linear(params: Params) -> tuple[Array, Array]:
+        """The coefficients and the intercept, in each output's unit."""
+        coef = whiten @ params["coef"]
+        return coef, intercept * (params["offset"] - (x_mean @ coef)[0])
 
-    def mean_loss(params: Any, smoothing: Any) -> Array:
+    def predict(params: Params) -> Array:
+        coef, offset = linear(params)
+        return x @ coef + offset[None]
+
+    def unpack(params: Params) -> tuple[Array, Array, Array]:
+        coef, offset = linear(optax.tree.add(first, params))
+        coef, offset = coef * unit[None], offset * unit
+        if given_scale is not None:
+            return coef, offset, given_scale
+        if likelihood == "laplace":
+            return coef, offset, jnp.sum(shares * jnp.abs(y - x @ coef - offset[None]), axis=0)
+        return coef, offset, unit * jnp.exp(params["log_scale"])
+
+    def mean_loss(params: Params) -> Array:
         coef, offset, scale = unpack(params)
-        return jnp.mean(
-            weights
-            * _row_losses(
-                likelihood,
-                x @ coef + offset[None],
-                y,
-                scale,
-                smoothing * unit[None] / scale[None] if given_scale is not None else smoothing,
-            )
-        )
+        return jnp.mean(weights * _row_losses(likelihood, x @ coef + offset[None], y, scale))
 
-    # Dividing by this makes the gradient free of the units of the weights and of a fixed scale.
-    power = {"gaussian": 2, "laplace": 1}.get(likelihood, 0) if given_scale is not None else 0
-    norm = lax.stop_gradient(
-        weights.mean() * (jnp.mean((unit / given_scale) ** power) if given_scale is not None else 1)
-    )
-
-    def objective(params: Any, smoothing: Any) -> Array:
-        return (mean_loss(params, smoothing) + ridge * jnp.sum(unpack(params)[0] ** 2)) / norm
+    def objective(params: Params, smoothing: ArrayLike) -> Array:
+        """The loss and the penalty, less a constant and times a factor that leave the gradient no units."""
+        penalty, squares = ridge / weights.mean(), jnp.sum(linear(optax.tree.add(first, params))[0] ** 2)
+        if not regression:
+            return mean_loss(params) / weights.mean() + penalty * squares
+        # `params` is the move from the first guess, so that a close fit keeps the digits of its residuals.
+        size, error = unit[0], y / unit[None] - predict(first)
+        shift = predict(params)
+        if likelihood == "gaussian":
+            loss = jnp.sum(shares * (error - shift) ** 2) / 2
+            if given_scale is not None:
+                return loss + penalty * given_scale[0] * given_scale[0] * squares
+            log_scale = params["log_scale"][0]
+            return loss * jnp.exp(-2 * log_scale) + log_scale + penalty * size * size * squares
+        change = jnp.sum(shares * _absolute_change(error, shift, smoothing))
+        if given_scale is not None:
+            return change + penalty * size * given_scale[0] * squares
+        # The best scale is the mean absolute error, which leaves its log to minimise.
+        level = jnp.sum(shares * jnp.hypot(error, smoothing))
+        return level * jnp.log1p(change / level) + penalty * size * (size * level) * squares
 
     eps = float(jnp.finfo(dtype).eps)
     stages = (
@@ -198,11 +257,18 @@ def _fit(
             )
         )
 
-    params, steps = lax.custom_root(gradient, first, minimise, newton_solve, has_aux=True)
+    params, steps = lax.custom_root(
+        gradient, optax.tree.zeros_like(first), minimise, newton_solve, has_aux=True
+    )
     slope, hessian = jax.linearize(gradient, lax.stop_gradient(params))
     gradient_norm = lax.stop_gradient(optax.tree.norm(slope))
-    status = jnp.where(gradient_norm <= accepted, 0, _STATUSES.index("not_converged"))
     coef, offset, scale = unpack(params)
+    converged = gradient_norm <= accepted
+    if (
+        regression and given_scale is None
+    ):  # at an exact fit the likelihood grows without end as the scale falls
+        converged &= jnp.all(scale > jnp.maximum(rounding, stages[-1] * unit))
+    status = jnp.where(converged, 0, _STATUSES.index("not_converged"))
     if for_labels:
         # At an optimum a Newton step is nil. Along a separating direction it always moves logits by about 1.
         step_coef, step_offset, _ = unpack(damped_solve(hessian, slope))
@@ -213,8 +279,7 @@ def _fit(
         )
         flat = (gradient_norm <= accepted) & ~(moves.max() < 0.2)
         certain = jnp.all(
-            (_row_losses(likelihood, x @ coef + offset[None], y, scale, 0) < 0.5)
-            & jnp.all(y % 1 == 0, axis=1)
+            (_row_losses(likelihood, x @ coef + offset[None], y, scale) < 0.5) & jnp.all(y % 1 == 0, axis=1)
             | (weights == 0)
         )
         one_class = intercept & jnp.any(weights @ y == 0) | intercept & jnp.any(weights @ (1 - y) == 0)
@@ -223,7 +288,7 @@ def _fit(
         "coef": coef,
         "intercept": offset,
         "scale": scale,
-        "loss": mean_loss(params, 0.0),
+        "loss": mean_loss(params),
         "gradient_norm": gradient_norm,
     }
     return LikelihoodFit(
@@ -231,36 +296,6 @@ def _fit(
         steps=steps.astype(jnp.int32),
         status_code=jnp.where(problem.status > 0, problem.status, status),
     )
-
-
-def _start(
-    problem: Problem, scale: Array | None, intercept: bool, regression: bool
-) -> tuple[Array, Array, Any, Array]:
-    """A basis that whitens the design, the inputs' mean, a first guess, and the unit of each output."""
-    rows = weighted(problem, intercept)
-    total = if_ok(problem.status, problem.weights, 1).sum()
-    factors = decompose(rows.x, rows.scale, checked_cutoff(None, rows.x))
-    identity = jnp.eye(len(factors.core), dtype=rows.x.dtype)
-    projected = factors.left.T @ rows.y
-    unit = jnp.ones(rows.y.shape[1], rows.y.dtype)
-    if regression:
-        spread = jnp.sqrt(jnp.sum((rows.y - factors.left @ projected) ** 2, axis=0) / total)
-        whole = jnp.sqrt(jnp.sum(rows.y**2, axis=0) / total)
-        unit = jnp.where(whole > 0, jnp.maximum(spread, 1e-3 * whole), 1)
-    curvature = (
-        2
-        * len(rows.x)
-        * if_ok(problem.status, problem.ridge, 0)
-        * jnp.mean(unit**2 if scale is None else scale**2)
-    )
-    q, r = jnp.linalg.qr(jnp.concatenate([factors.core, jnp.sqrt(curvature) * identity]))
-    whiten = factors.right @ triangular_inverse(r) * jnp.sqrt(total)
-    first = {
-        "coef": regression * q[: len(r)].T @ projected / (jnp.sqrt(total) * unit[None]),
-        "offset": regression * rows.y_mean[0] / unit,
-        "log_scale": jnp.zeros_like(unit),
-    }
-    return whiten, rows.x_mean, first, unit
 
 
 def _lbfgs(

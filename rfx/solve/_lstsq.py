@@ -9,20 +9,24 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from rfx._numerics import decode, is_traced, keeps_precision, pytree, require
-from rfx.solve._decompose import Decomposition, decompose
+from rfx._numerics import decode, is_traced, keeps_precision, lengths, pytree, require
+from rfx.solve._decompose import Decomposition, decompose, penalised_qr
 from rfx.solve._problem import (
     STATUSES,
     Problem,
     Weighted,
     checked_problem,
     default_cutoff,
+    heaviest_first,
     if_ok,
     single_ridge,
     weighted,
+    with_overflow,
 )
+from rfx.solve._units import Units, in_own_units
 
 METHODS = ("qr", "svd", "cholesky", "eigh", "gram")
+FIT_STATUSES = (*STATUSES, "overflow")
 
 
 @pytree
@@ -57,8 +61,8 @@ class Fit:
 
     @property
     def status(self) -> Any:
-        """ "ok", or what was wrong with values that were traced and so could not be refused."""
-        return decode(STATUSES, self.status_code)
+        """ "ok"; "overflow" if the precision cannot hold the fit; or a fault in traced input."""
+        return decode(FIT_STATUSES, self.status_code)
 
     @property
     def dtype(self) -> Any:
@@ -91,6 +95,8 @@ def lstsq(
     """
     problem, vector = checked_problem(x, y, ridge, weights)
     single_ridge(problem)
+    if weights is not None:
+        problem = heaviest_first(problem)
     penalised = is_traced(ridge) or bool(ridge != 0)
     fit = _lstsq(
         problem, checked_cutoff(cutoff, problem.x), intercept, equilibrate, penalised, standard_errors
@@ -119,23 +125,33 @@ def _lstsq(
     penalised: bool,
     standard_errors: bool,
 ) -> Fit:
+    problem, units = in_own_units(problem)
     rows = weighted(problem, intercept)
     penalty = if_ok(problem.status, len(problem.x) * problem.ridge, 0) if penalised else None
     fit, factors = fit_weighted(rows, penalty, cutoff, equilibrate, problem.status)
     if not standard_errors:
-        return fit
+        return restored(fit, units)
     influence = _shrunk(factors, penalty, jnp.eye(len(factors.core), dtype=rows.x.dtype))
     hat = factors.core @ influence * (jnp.arange(len(influence)) < factors.rank)[None]
     # The expected residual sum of squares over the noise variance.
     spare = jnp.sum(problem.weights > 0) - intercept - 2 * jnp.trace(hat) + jnp.sum(hat**2)
-    squares = jnp.sum((rows.y - rows.x @ fit.coef) ** 2, axis=0)
-    variance = jnp.where(spare > jnp.finfo(hat.dtype).eps ** 0.5, squares / spare, jnp.nan)
+    residual = lengths(rows.y - rows.x @ fit.coef, axis=0)
+    noise = jnp.where(spare > jnp.finfo(hat.dtype).eps ** 0.5, residual / jnp.sqrt(spare), jnp.nan)
     influence = factors.right @ influence
     at_origin = jnp.sum((rows.x_mean @ influence) ** 2) + intercept / problem.weights.sum()
     return dataclasses.replace(
-        fit,
-        se=jnp.sqrt(jnp.sum(influence**2, axis=1)[:, None] * variance[None]),
-        intercept_se=jnp.sqrt(at_origin * variance),
+        restored(fit, units),
+        se=units.restore_coef(lengths(influence, axis=1)[:, None] * noise[None]),
+        intercept_se=units.restore_target(jnp.sqrt(at_origin) * noise),
+    )
+
+
+def restored(fit: Fit, units: Units) -> Fit:
+    """A fit that was made in these units, in the caller's."""
+    coef, intercept = units.restore_coef(fit.coef), units.restore_target(fit.intercept)
+    status = with_overflow(fit.status_code, FIT_STATUSES.index("overflow"), coef, intercept)
+    return dataclasses.replace(
+        fit, coef=if_ok(status, coef), intercept=if_ok(status, intercept), status_code=status
     )
 
 
@@ -163,11 +179,8 @@ def _shrunk(factors: Decomposition, penalty: Array | None, targets: Array) -> Ar
     """The z that minimises |targets − core z|² + penalty·|z|²."""
     if penalty is None:
         return solve_triangular(factors.core, targets, lower=factors.is_wide)
-    size = len(factors.core)
-    q, r = jnp.linalg.qr(
-        jnp.concatenate([factors.core, jnp.sqrt(penalty) * jnp.eye(size, dtype=penalty.dtype)])
-    )
-    return solve_triangular(r, q[:size].T @ targets)
+    q, r = penalised_qr(factors.core, jnp.sqrt(penalty))
+    return solve_triangular(r, q.T @ targets)
 
 
 @jax.custom_jvp

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
 
 from rfx._errors import UsageError
-from rfx._numerics import as_floats, require
+from rfx._numerics import as_floats, as_numpy, is_traced, lengths, require
 
 STATUSES = ("ok", "nonfinite_input", "negative_ridge", "bad_weights")
 
@@ -46,7 +47,9 @@ def checked_problem(x: Any, y: Any, ridge: Any = 0.0, weights: Any = None) -> tu
         if row_weights.shape != (len(design),):
             raise UsageError(f"weights must have shape ({len(design)},), not {row_weights.shape}.")
         message = "weights must be finite and at least 0, and some must be positive."
-        require(lambda w: np.isfinite(w) & (w >= 0) & (w.sum() > 0), weights, message)
+        require(lambda w: np.isfinite(w) & (w >= 0) & (w > 0).any(), weights, message)
+        _require_in_range("weights", weights, design.dtype, can_vanish=False)
+    _require_in_range("ridge", ridge, design.dtype, can_vanish=True)
     ridge = jnp.asarray(ridge, design.dtype)
     faults = [
         ~(all_finite(design, targets, ridge)),
@@ -55,6 +58,28 @@ def checked_problem(x: Any, y: Any, ridge: Any = 0.0, weights: Any = None) -> tu
     ]
     status = jnp.select(faults, [1, 2, 3], 0).astype(jnp.int32)
     return Problem(design, targets.reshape(len(design), -1), ridge, row_weights, status), targets.ndim == 1
+
+
+def _require_in_range(name: str, value: ArrayLike, dtype: np.dtype, *, can_vanish: bool) -> None:
+    """x and y set the precision, and in float32 a Python number may round to infinity or to zero."""
+    if is_traced(value) or not np.size(value):
+        return
+    largest, info = float(as_numpy(value).max()), np.finfo(dtype)
+    if largest > float(info.max) or (largest < float(info.tiny) and not can_vanish):
+        raise UsageError(
+            f"{name} reaches {largest:g}, which {dtype} cannot hold: rescale it, or pass x in float64."
+        )
+
+
+def heaviest_first(problem: Problem) -> Problem:
+    """In this order of rows a QR stays accurate in the light ones."""
+    order = jnp.argsort(-problem.weights)
+    return problem._replace(x=problem.x[order], y=problem.y[order], weights=problem.weights[order])
+
+
+def with_overflow(status: Array, code: int, *results: Array) -> Array:
+    """The status, or `code` if good input gave results that are not finite."""
+    return jnp.where((status == 0) & ~all_finite(*results), code, status)
 
 
 def single_ridge(problem: Problem) -> None:
@@ -94,14 +119,20 @@ def weighted(problem: Problem, intercept: bool) -> Weighted:
 
     x, y = if_ok(problem.status, problem.x, 0), if_ok(problem.status, problem.y, 0)
     (centred_x, x_mean), (centred_y, y_mean) = centre(x), centre(y)
-    return Weighted(centred_x, centred_y, x_mean, y_mean, column_lengths(root * x))
+    rows = Weighted(centred_x, centred_y, x_mean, y_mean, column_lengths(root * x))
+    return without_constants(rows, 2 * jnp.finfo(x.dtype).eps) if intercept else rows
+
+
+def without_constants(rows: Weighted, noise: ArrayLike) -> Weighted:
+    """Zero the columns of which centring left only this share, so that no fit takes it for a signal."""
+    is_constant = lengths(lax.stop_gradient(rows.x), axis=0) <= noise * rows.scale
+    return rows._replace(x=jnp.where(is_constant[None], 0, rows.x))
 
 
 def column_lengths(x: Array) -> Array:
-    """Euclidean lengths that neither overflow nor underflow, and 1 for a column of zeros."""
-    largest = jnp.max(jnp.abs(x), axis=0, keepdims=True)
-    largest = jnp.where(largest > 0, largest, 1)
-    return largest[0] * jnp.sqrt(jnp.maximum(jnp.sum((x / largest) ** 2, axis=0), 1))
+    """Euclidean lengths, and 1 for a column of zeros."""
+    found = lengths(x, axis=0)
+    return jnp.where(found > 0, found, 1)
 
 
 def default_cutoff(rows: Any, columns: Any, dtype: Any) -> Any:

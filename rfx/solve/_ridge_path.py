@@ -8,11 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from rfx._errors import UsageError
-from rfx._numerics import decode, keeps_precision, pytree
+from rfx._numerics import decode, keeps_precision, lengths, pytree
+from rfx._routes import on_demand
 from rfx.solve._decompose import decompose
-from rfx.solve._lstsq import checked_cutoff
-from rfx.solve._problem import STATUSES, Problem, checked_problem, if_ok, weighted
+from rfx.solve._graded import graded_svd, is_graded
+from rfx.solve._lstsq import FIT_STATUSES, checked_cutoff
+from rfx.solve._problem import Problem, checked_problem, heaviest_first, if_ok, weighted, with_overflow
 from rfx.solve._spectrum import shrink, truncated
+from rfx.solve._units import in_own_units
 
 
 @pytree
@@ -37,7 +40,7 @@ class RidgePath:
 
     @property
     def status(self) -> Any:
-        return decode(STATUSES, self.status_code)
+        return decode(FIT_STATUSES, self.status_code)
 
 
 @keeps_precision
@@ -54,6 +57,8 @@ def ridge_path(
     """`lstsq` at every ridge from one factorisation, with exact leave-one-out error, even at ridge 0."""
     problem, vector = checked_problem(x, y, ridges, weights)
     several_ridges(problem)
+    if weights is not None:
+        problem = heaviest_first(problem)
     path = _ridge_path(problem, checked_cutoff(cutoff, problem.x), intercept, equilibrate)
     if vector:
         return dataclasses.replace(path, coef=path.coef[..., 0], intercept=path.intercept[..., 0])
@@ -67,15 +72,23 @@ def several_ridges(problem: Problem) -> None:
 
 @jax.jit(static_argnums=(2, 3))
 def _ridge_path(problem: Problem, cutoff: Array, intercept: bool, equilibrate: bool) -> RidgePath:
+    problem, units = in_own_units(problem)
     rows = weighted(problem, intercept)
     factors = decompose(rows.x, rows.scale if equilibrate else None, cutoff)
     kept = jnp.arange(len(factors.core)) < factors.rank
-    u, s, vt = jnp.linalg.svd(jnp.where(kept[None], factors.core, 0), full_matrices=False)
+    core = jnp.where(kept[None], factors.core, 0)
+    u, s, vt = jnp.linalg.svd(core, full_matrices=False)
+    if equilibrate:  # which keeps directions too small for the usual SVD
+        needed = is_graded(lengths(jax.lax.stop_gradient(core), axis=0), 0.25)
+        u, s, vt = on_demand(needed, lambda: graded_svd(core), (u, s, vt))
     leverage = problem.weights / problem.weights.sum() if intercept else None
     fits = shrink(truncated(factors.left @ u, s, kept), rows.y, len(rows.x) * problem.ridge, leverage)
-    fits = jax.tree.map(lambda value: if_ok(problem.status, value), fits)
     coef = jnp.einsum("pj,rjk->rpk", factors.right @ vt.T, fits.coordinates)
-    offset = rows.y_mean - jnp.einsum("p,rpk->rk", rows.x_mean[0], coef)
-    return RidgePath(
-        coef, offset, fits.train_loss, fits.loo, fits.gcv, fits.dof, factors.rank, problem.status
+    offset = units.restore_target(rows.y_mean - jnp.einsum("p,rpk->rk", rows.x_mean[0], coef))
+    coef = units.restore_coef(coef)
+    status = with_overflow(problem.status, FIT_STATUSES.index("overflow"), coef, offset)
+    losses = [units.restore_loss(loss) for loss in (fits.train_loss, fits.loo, fits.gcv)]
+    coef, offset, train_loss, loo, gcv, dof = (
+        if_ok(status, value) for value in (coef, offset, *losses, fits.dof)
     )
+    return RidgePath(coef, offset, train_loss, loo, gcv, dof, factors.rank, status)

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+
+from rfx._numerics import exponent, times_two_to
 
 
 class Spectrum(NamedTuple):
@@ -42,28 +44,35 @@ def shrink(spectrum: Spectrum, y: Array, penalties: Array, mean_leverage: Array 
     left, values = spectrum
     rows, eps = len(y), jnp.finfo(y.dtype).eps
     kept = values > 0
-    inverse = jnp.where(kept[None], 1 / (jnp.where(kept, values, 1)[None] ** 2 + penalties[:, None]), 0)
+    values = jnp.where(kept, values, 1)[None]
+    # Each direction has its own unit at each penalty, in which value² + penalty is near 1.
+    own = exponent(jnp.maximum(values, jnp.sqrt(lax.stop_gradient(penalties))[:, None]))
+    values, penalty = times_two_to(values, -own), times_two_to(penalties[:, None], -2 * own)
+    inverse = jnp.where(kept[None], 1 / (values**2 + penalty), 0)
+    gain = times_two_to(values * inverse, -own)
+    # Ratios of inverses need them in one unit: that of the largest.
+    common = jnp.min(jnp.where(kept[None], own, own.max()), axis=1, keepdims=True)
+    relative = times_two_to(inverse, 2 * (common - own))
     projected = (y.T @ left).T
-    dual_coordinates = inverse[:, :, None] * projected[None]
-    dual = jnp.einsum("nj,rjk->rnk", left, dual_coordinates)
-    dual_diagonal = inverse @ (left**2).T
+    dual = jnp.einsum("nj,rjk->rnk", left, relative[:, :, None] * projected[None])
+    dual_diagonal = relative @ (left**2).T
 
     mean_leverage = jnp.zeros(rows, y.dtype) if mean_leverage is None else mean_leverage
     unreached_share = 1 - jnp.sum(left**2, axis=1) - mean_leverage
     spare = rows - spectrum.rank - jnp.round(mean_leverage.sum())
     reached = (unreached_share < 16 * eps * len(values) ** 0.5) | (spare == 0)
     unreached = jnp.where(reached[:, None], 0, y - left @ projected)
-    residual = unreached[None] + penalties[:, None, None] * dual
+    common_penalty = times_two_to(penalties[:, None], -2 * common)
+    residual = unreached[None] + common_penalty[:, :, None] * dual
     train_loss = jnp.sum(residual**2, axis=(1, 2)) / rows
 
     top = jnp.where(reached[None, :, None], dual, residual)
-    bottom = jnp.where(
-        reached[None], dual_diagonal, unreached_share[None] + penalties[:, None] * dual_diagonal
-    )
+    bottom = jnp.where(reached[None], dual_diagonal, unreached_share[None] + common_penalty * dual_diagonal)
     loo = jnp.sum((top / bottom[:, :, None]) ** 2, axis=(1, 2)) / rows
 
-    trace = jnp.sum(inverse, axis=1)
+    trace = jnp.sum(relative, axis=1)
     squares = jnp.where(spare == 0, jnp.sum(dual**2, axis=(1, 2)), rows * train_loss)
-    gcv = rows * squares / jnp.where(spare == 0, trace, spare + penalties * trace) ** 2
-    dof = inverse @ values**2 + mean_leverage.sum()
-    return Shrunk(values[None, :, None] * dual_coordinates, dual, train_loss, loo, gcv, dof)
+    gcv = rows * squares / jnp.where(spare == 0, trace, spare + common_penalty[:, 0] * trace) ** 2
+    dof = jnp.sum(inverse * values**2, axis=1) + mean_leverage.sum()
+    dual = times_two_to(dual, -2 * common[:, :, None])
+    return Shrunk(gain[:, :, None] * projected[None], dual, train_loss, loo, gcv, dof)

@@ -1,19 +1,21 @@
 """Least squares for more rows than fit in memory."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from rfx._errors import UsageError, is_number
-from rfx._numerics import is_traced, keeps_precision
+from rfx._numerics import is_traced, keeps_precision, largest_exponent, times_two_to
 from rfx._routes import on_cpu
-from rfx.solve._gram import Sums
-from rfx.solve._lstsq import Fit, checked_cutoff, fit_weighted, one_output
+from rfx.solve._gram import LARGEST_RIDGE, Sums
+from rfx.solve._lstsq import FIT_STATUSES, Fit, checked_cutoff, fit_weighted, one_output, restored
 from rfx.solve._problem import (
+    Problem,
     Weighted,
     checked_problem,
     column_lengths,
@@ -21,7 +23,18 @@ from rfx.solve._problem import (
     if_ok,
     single_ridge,
     weighted,
+    with_overflow,
+    without_constants,
 )
+from rfx.solve._units import units_of
+
+
+class _State(NamedTuple):
+    """All rows so far."""
+
+    factor: ArrayLike  # the R of a QR of [1 | x | y], with each row times √weight/2^unit
+    unit: ArrayLike
+    status: ArrayLike  # the worst
 
 
 def streaming_lstsq(
@@ -39,9 +52,13 @@ def streaming_lstsq(
     With a ridge and at least 128 columns, a CPU sums a Gram matrix instead, which is several times quicker,
     for as long as the ridge is large enough to leave about nine digits. The fit's `method` is then "gram".
     """
-    state: tuple[ArrayLike, ArrayLike] | None = None
+    state: _State | None = None
     rows, shapes = 0, None
-    sums = Sums(ridge) if cutoff is None and is_number(ridge) and ridge > 0 and on_cpu() else None
+    sums = (
+        Sums(ridge)
+        if cutoff is None and is_number(ridge) and 0 < ridge < LARGEST_RIDGE and on_cpu()
+        else None
+    )
     for number, batch in enumerate(batches):
         if len(batch) not in (2, 3):
             raise UsageError(f"Batch {number} must be (x, y) or (x, y, weights), not {len(batch)} items.")
@@ -54,7 +71,7 @@ def streaming_lstsq(
         if sums and sums.add(x, y, *weights):
             continue
         if sums and sums.rows:
-            state = sums.as_factor(), np.int32(0)
+            state = _State(sums.as_factor(), np.int32(0), np.int32(0))
         state, sums = _absorb(state, x, y, ridge, *weights), None
     if shapes is None:
         raise UsageError("There were no batches: an iterator can be read only once.")
@@ -66,28 +83,61 @@ def streaming_lstsq(
 
 
 @keeps_precision
-def _absorb(state: Any, x: Any, y: Any, ridge: Any, weights: Any = None) -> tuple[Array, Array]:
-    """The R of a QR of [1 | x | y] over all rows so far, and the worst status."""
+def _absorb(state: _State | None, x: Any, y: Any, ridge: Any, weights: Any = None) -> _State:
     problem, _ = checked_problem(x, y, ridge, weights)
     single_ridge(problem)
-    rows = weighted(problem, intercept=False)
-    stacked = jnp.concatenate(
-        [jnp.sqrt(if_ok(problem.status, problem.weights, 0))[:, None], rows.x, rows.y], 1
-    )
-    factor, status = state or (jnp.zeros((0, stacked.shape[1]), stacked.dtype), problem.status)
-    return jnp.linalg.qr(jnp.concatenate([factor, stacked]), mode="r"), jnp.maximum(status, problem.status)
+    return _with_rows(state, problem)
+
+
+@jax.jit
+def _with_rows(state: _State | None, problem: Problem) -> _State:
+    unit, status = largest_exponent(problem.weights) >> 1, problem.status
+    if state is not None:
+        unit, status = jnp.maximum(unit, state.unit), jnp.maximum(status, state.status)
+    weights = times_two_to(if_ok(problem.status, problem.weights, 0), -2 * unit)
+    rows = weighted(problem._replace(weights=weights), intercept=False)
+    stacked = jnp.concatenate([jnp.sqrt(weights)[:, None], rows.x, rows.y], axis=1)
+    if state is not None:
+        stacked = jnp.concatenate([times_two_to(jnp.asarray(state.factor), -unit + state.unit), stacked])
+    return _State(jnp.linalg.qr(stacked, mode="r"), unit, status)
 
 
 @keeps_precision
 def _finish(
     state: Any, rows: int, columns: int, ridge: Any, intercept: bool, equilibrate: bool, cutoff: Any
 ) -> Fit:
-    factor, status = jnp.asarray(state[0]), jnp.asarray(state[1])
+    factor, unit, status = map(jnp.asarray, state)
+    cutoff = None if cutoff is None else checked_cutoff(cutoff, factor)
+    ridge = jnp.asarray(ridge, factor.dtype) if is_traced(ridge) or ridge != 0 else None
+    return _fit_factor(factor, unit, status, float(rows), ridge, cutoff, columns, intercept, equilibrate)
+
+
+@jax.jit(static_argnames=("columns", "intercept", "equilibrate"))
+def _fit_factor(
+    factor: Array,
+    unit: Array,
+    status: Array,
+    rows: float,
+    ridge: Array | None,
+    cutoff: Array | None,
+    columns: int,
+    intercept: bool,
+    equilibrate: bool,
+) -> Fit:
+    status = with_overflow(status, FIT_STATUSES.index("overflow"), factor)
+    factor = if_ok(status, factor, 1)  # LAPACK may not return on NaN
+    x, y = slice(1, columns + 1), slice(columns + 1, None)
+    units = units_of(factor[:, x], factor[:, y], jnp.zeros(()) if ridge is None else ridge, 2 * unit)
+    factor = jnp.concatenate(
+        [factor[:, :1], times_two_to(factor[:, x], -units.x), times_two_to(factor[:, y], -units.y)], axis=1
+    )
     # The first row holds the column means; the rows below it are the centred problem.
     means = intercept * factor[:1] / factor[0, 0]
     body = factor.at[0].multiply(not intercept)
-    x, y = slice(1, columns + 1), slice(columns + 1, None)
     reduced = Weighted(body[:, x], body[:, y], means[:, x], means[:, y], column_lengths(factor[:, x]))
-    penalty = jnp.asarray(rows * ridge, factor.dtype) if is_traced(ridge) or ridge != 0 else None
-    cutoff = default_cutoff(rows, columns, factor.dtype) if cutoff is None else checked_cutoff(cutoff, factor)
-    return fit_weighted(reduced, penalty, cutoff, equilibrate, status)[0]
+    noise = default_cutoff(rows, columns, factor.dtype)
+    if intercept:
+        reduced = without_constants(reduced, noise)
+    penalty = None if ridge is None else rows * if_ok(status, units.ridge(ridge), 0)
+    cutoff = noise if cutoff is None else cutoff
+    return restored(fit_weighted(reduced, penalty, cutoff, equilibrate, status)[0], units)

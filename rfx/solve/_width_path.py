@@ -10,15 +10,17 @@ import numpy as np
 from jax import Array
 
 from rfx._errors import UsageError, whole_number
-from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, require
+from rfx._numerics import as_floats, decode, is_traced, keeps_precision, pytree, require, times_two_to, two_to
 from rfx._routes import flag, is_quick, on_demand
 from rfx.features._map import FeatureMap
-from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok
+from rfx.solve._problem import STATUSES, Problem, checked_problem, default_cutoff, if_ok, with_overflow
 from rfx.solve._ridge_path import several_ridges
+from rfx.solve._units import target_unit
 from rfx.solve._widths import every, few, spectral
 from rfx.solve._widths.common import Columns, Design, Fits, take
+from rfx.solve._widths.scaling import near_one
 
-_STATUSES = (*STATUSES, "unresolved")
+_STATUSES = (*STATUSES, "unresolved", "overflow")
 _FEW_WIDTHS = 150
 _MOST_HELD = 2**26  # feature values; beyond this they are made a run at a time
 
@@ -127,28 +129,35 @@ def _solve(
 ) -> dict[str, Any]:
     widths = np.array(ascending)
     x, y = if_ok(problem.status, problem.x, 0), if_ok(problem.status, problem.y, 0)
-    surface = problem.ridge.ndim == 1
+    y_unit = target_unit(y)
+    y, surface = times_two_to(y, -y_unit), problem.ridge.ndim == 1
     dense = not surface and len(widths) > min(_FEW_WIDTHS, widths[-1] // 4)
     streamed = features is not None and not dense and (len(x) + len(test)) * ascending[-1] > _MOST_HELD
     unheld = Design(Columns(x, features), y, Columns(test, features))
-    design = unheld if streamed else unheld.held(ascending[-1])
     # A map of width D divides its columns by √D: the fit is the same with a penalty D times as large.
     scale = jnp.asarray(np.ones_like(widths) if features is None else widths, x.dtype)
 
+    y_factor = if_ok(problem.status, two_to(y_unit, y.dtype))
+
     def scored(prediction: Array) -> Any:
-        prediction = if_ok(problem.status, prediction[:, 0] if vector else prediction)
+        prediction = (prediction[:, 0] if vector else prediction) * y_factor
         return prediction if score is None else jax.tree.map(jnp.asarray, score(prediction))
 
     penalties = len(x) * scale[:, None] * if_ok(problem.status, problem.ridge, 0).reshape(1, -1)
-    quick, trusted = (
-        spectral.by_gram(design, widths, penalties, scored)
-        if surface
-        else (every if dense else few).fits(design, widths, scored)
-    )
+    design, x_unit, in_range = near_one(unheld, widths, streamed)
+    if surface:
+        scaled = times_two_to(penalties, -2 * x_unit)
+        quick, trusted = spectral.by_gram(design, widths, scaled, scored)
+        trusted &= scaled.max(axis=1) < 2.0 ** (jnp.finfo(x.dtype).maxexp // 4)  # it squares them
+    else:
+        quick, trusted = (every if dense else few).fits(design, widths, scored)
+    trusted &= in_range
+    quick = quick._replace(norm=times_two_to(quick.norm, y_unit - x_unit))
 
     def repaired() -> Fits:
         # With its own features, so that the usual route need not keep a copy for it.
         exact = spectral.by_svd(unheld, widths, penalties, ~trusted, scored)
+        exact = exact._replace(norm=times_two_to(exact.norm, y_unit))
         exact = exact if surface else take(exact._replace(loo=None, gcv=None), (slice(None), 0))
         return jax.tree.map(lambda *pair: jax.vmap(jnp.where)(trusted, *pair), quick, exact)
 
@@ -166,17 +175,15 @@ def _solve(
     else:
         fits = on_demand(~trusted.all(), repaired, quick)
     unresolved = no_room & ~trusted.all() & (problem.status == 0)
-    losses = {
-        "train_loss": fits.train_loss,
-        "coef_norm": jnp.sqrt(jax.vmap(jnp.multiply)(scale, fits.squared_norm)),
-        "loo": fits.loo,
-        "gcv": fits.gcv,
-    }
+    norm = jax.vmap(jnp.multiply)(jnp.sqrt(scale), fits.norm)
+    status = jnp.where(unresolved, _STATUSES.index("unresolved"), problem.status)
+    losses = {"train_loss": fits.train_loss, "loo": fits.loo, "gcv": fits.gcv}
     return {
-        **jax.tree.map(lambda value: if_ok(problem.status, value), losses),
+        **jax.tree.map(lambda loss: if_ok(problem.status, times_two_to(loss, 2 * y_unit)), losses),
+        "coef_norm": if_ok(problem.status, norm),
         "test": fits.test,
         "rank": fits.rank,
         "cutoff": default_cutoff(len(x), widths, x.dtype),
         "used_svd": ~trusted & (not no_room),
-        "status_code": jnp.where(unresolved, _STATUSES.index("unresolved"), problem.status),
+        "status_code": with_overflow(status, _STATUSES.index("overflow"), norm),
     }

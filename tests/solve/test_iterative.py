@@ -53,6 +53,29 @@ def test_laplace_is_median_regression(seed, unit):
     assert np.abs(y - x @ fit.coef - fit.intercept).mean() == pytest.approx(best, rel=1e-5)
 
 
+def test_median_regression_is_free_of_units_and_of_how_far_an_outlier_lies():
+    random, x = inputs(0)
+    noise = random.standard_t(2, 120)
+    noise[:5] = 50
+    y = x[:, 0] + noise
+    best = np.abs(y - QuantileRegressor(alpha=0).fit(x, y).predict(x)).mean()
+    outliers = np.where(np.arange(120) < 5, 1e15, 0)
+    # The unit of x, the unit of y, further outliers, and a further slope.
+    for case in [
+        (1e160, 1, 0, 0),
+        (1e-170, 1e-170, 0, 0),
+        (1, 1e160, 0, 0),
+        (1, 1, outliers, 0),
+        (1, 1, 0, 1e9),
+    ]:
+        x_unit, y_unit, added, slope = case
+        targets = (y + added + slope * x[:, 1]) * y_unit
+        fit = likelihood_fit(x * x_unit, targets, likelihood="laplace", scale="learn", intercept=True)
+        coef = fit.coef * x_unit / y_unit - [0, slope, 0, 0]
+        assert fit.status == "ok"
+        assert np.abs(y - x @ coef - fit.intercept / y_unit).mean() == pytest.approx(best, rel=1e-5)
+
+
 @pytest.mark.filterwarnings("ignore:'C' was deprecated")  # its successor is missing from older releases
 @pytest.mark.parametrize("classes", [2, 3])
 @few

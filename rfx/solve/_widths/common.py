@@ -22,16 +22,18 @@ class Columns:
 
     values: Array
     features: FeatureMap | None = None
+    factor: Array | None = None  # by which every entry is multiplied
 
     def __len__(self) -> int:
         return len(self.values)
 
     def first(self, count: int) -> Array:
-        return (
-            self.values[:, :count]
-            if self.features is None
-            else unscaled_columns(self.features, self.values, 0, count)
-        )
+        if self.features is None:
+            return self._scaled(self.values[:, :count])
+        return self._scaled(unscaled_columns(self.features, self.values, 0, count))
+
+    def _scaled(self, block: Array) -> Array:
+        return block if self.factor is None else block * self.factor
 
     def run(self, first: Any, length: Any, size: int) -> tuple[Array, Array]:
         """A block with up to `size` columns from `first` and zeros in its others; and where it starts."""
@@ -45,7 +47,7 @@ class Columns:
             offset = jnp.minimum(first - first % unit, total - size)
             block = unscaled_columns(self.features, self.values, offset, size)
         index = offset + jnp.arange(size)
-        return jnp.where(((index >= first) & (index < first + length))[None], block, 0), offset
+        return jnp.where(((index >= first) & (index < first + length))[None], self._scaled(block), 0), offset
 
 
 class Design(NamedTuple):
@@ -54,6 +56,10 @@ class Design(NamedTuple):
     train: Columns
     y: Array
     test: Columns
+
+    def times(self, factor: Array) -> "Design":
+        train, test = (dataclasses.replace(columns, factor=factor) for columns in (self.train, self.test))
+        return Design(train, self.y, test)
 
     def held(self, width: int) -> "Design":
         return Design(Columns(self.train.first(width)), self.y, Columns(self.test.first(width)))
@@ -64,7 +70,7 @@ class Fits(NamedTuple):
 
     test: Any
     train_loss: Array
-    squared_norm: Array
+    norm: Array  # of the coefficients
     rank: Array
     loo: Array | None = None
     gcv: Array | None = None

@@ -94,7 +94,7 @@ def _near(head: Head, y: Array, test: Array, widths: np.ndarray, score: Score) -
         sums(lambda coef: jnp.sum(coef**2), directions),
     )
     trusted = head.trusted(widths, len(y), triangle_inverse, pseudo_inverse)
-    return Fits(scores, head.train_loss(widths, y), norms, head.ranks[widths - 1]), trusted
+    return Fits(scores, head.train_loss(widths, y), safe_sqrt(norms), head.ranks[widths - 1]), trusted
 
 
 def _far(
@@ -131,7 +131,7 @@ def _far(
         )
     )
     last = np.full(len(widths), start)
-    return Fits(scores, head.train_loss(last, y), norms, head.ranks[last - 1]), trusted
+    return Fits(scores, head.train_loss(last, y), safe_sqrt(norms), head.ranks[last - 1]), trusted
 
 
 def _blocks(matrix: Array, size: int) -> Array:

@@ -3,6 +3,7 @@
 Nothing here holds more than n × n numbers, so the columns can be made as they are needed and dropped.
 """
 
+import dataclasses
 import itertools
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from rfx._numerics import transposed
+from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_demand, rarely
 from rfx.solve._widths import products
 from rfx.solve._widths.common import (
@@ -44,12 +45,12 @@ def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]
     if far.size:
         if parts and design.train.features is not None:  # one after the other, so that they share memory
             parts[0], y, x = lax.optimization_barrier((parts[0], design.y, design.train.values))
-            design = Design(Columns(x, design.train.features), y, design.test)
+            design = Design(dataclasses.replace(design.train, values=x), y, design.test)
         coef, trusted = _far_coefficients(design.train, design.y, far)
         scores = score_each(
             score, products.product(design.test, coef, np.repeat(far, outputs)).reshape(len(far), outputs, -1)
         )
-        norms = jnp.sum(coef.reshape(len(far), -1) ** 2, axis=1)
+        norms = safe_sqrt(jnp.sum(coef.reshape(len(far), -1) ** 2, axis=1))
         parts.append(
             (Fits(scores, jnp.zeros_like(norms), norms, jnp.full(len(far), rows, jnp.int32)), trusted)
         )
@@ -87,7 +88,7 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
     predictions = products.product(
         design.test, transposed(coef.reshape(width, -1)), np.repeat(widths, outputs)
     ).reshape(len(widths), outputs, -1)
-    norms = jnp.sum(coef**2, axis=(0, 2))
+    norms = safe_sqrt(jnp.sum(coef**2, axis=(0, 2)))
     return Fits(
         score_each(score, predictions), head.train_loss(widths, design.y), norms, head.ranks[widths - 1]
     ), trusted

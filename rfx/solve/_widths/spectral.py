@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rfx._numerics import transposed
+from rfx._numerics import lengths, safe_sqrt, transposed
 from rfx._routes import on_cpu, rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
@@ -22,7 +22,8 @@ def _evaluate(spectrum: Spectrum, predict: Any, y: Array, penalties: Array, scor
     fits = shrink(spectrum, y, penalties)
     scores = score_each(score, predict(fits.coordinates.mT, fits.dual.mT))
     rank = jnp.broadcast_to(spectrum.rank, penalties.shape)
-    return Fits(scores, fits.train_loss, jnp.sum(fits.coordinates**2, axis=(1, 2)), rank, fits.loo, fits.gcv)
+    norm = lengths(fits.coordinates.reshape(len(penalties), -1), axis=1)
+    return Fits(scores, fits.train_loss, norm, rank, fits.loo, fits.gcv)
 
 
 def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, score: Score) -> Fits:
@@ -49,9 +50,11 @@ def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, 
 
         def fit() -> Fits:
             train, test = so_far()
-            u, s, vt = jnp.linalg.svd(train, full_matrices=False)
+            is_finite = jnp.isfinite(train).all()  # LAPACK may not return on NaN
+            u, s, vt = jnp.linalg.svd(jnp.where(is_finite, train, 0), full_matrices=False)
             spectrum = truncated(u, s, s > default_cutoff(rows, end, s.dtype) * s[0])
-            return _evaluate(spectrum, lambda z, _: z @ vt @ test.T, design.y, penalties, score)
+            y = jnp.where(is_finite & jnp.isfinite(s[0]), design.y, jnp.nan)
+            return _evaluate(spectrum, lambda z, _: z @ vt @ test.T, y, penalties, score)
 
         def fold() -> tuple[Array, Array]:
             train, test = so_far()
@@ -108,7 +111,7 @@ def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
 def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
     rows = len(design.y)
     size = run_size(widths)
-    firsts, lengths, last_runs = pieces(widths, size)
+    firsts, counts, last_runs = pieces(widths, size)
 
     def add_run(products: tuple[Array, Array], run: Any) -> tuple[Any, tuple[Fits, Array]]:
         train, test = (matrix.run(run[0], run[1], size)[0] for matrix in (design.train, design.test))
@@ -125,7 +128,7 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
 
     steps = np.arange(len(firsts))
     start = (jnp.zeros((rows, rows), design.y.dtype), jnp.zeros((rows, len(design.test)), design.y.dtype))
-    runs = (firsts, lengths, np.isin(steps, last_runs), penalties[np.searchsorted(last_runs, steps)])
+    runs = (firsts, counts, np.isin(steps, last_runs), penalties[np.searchsorted(last_runs, steps)])
     return take(lax.scan(add_run, start, runs)[1], last_runs)
 
 
@@ -138,7 +141,7 @@ def _by_tridiagonal(
     fits = Fits(
         test=score_each(score, dual @ cross),
         train_loss=penalties**2 * squares / rows,
-        squared_norm=squared_norm,
+        norm=safe_sqrt(squared_norm),
         rank=jnp.full(penalties.shape, rows, jnp.int32),
         loo=jnp.sum((dual / inverse_diagonal[:, None]) ** 2, axis=(1, 2)) / rows,
         gcv=rows * squares / inverse_diagonal.sum(axis=1) ** 2,

@@ -1,0 +1,66 @@
+"""Units in which a problem's numbers are near 1, so that their squares stay in range.
+
+They are powers of two, so changing to them and back rounds nothing.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from rfx._numerics import exponent, largest_exponent, times_two_to
+from rfx.solve._problem import Problem, if_ok
+
+
+class Units(NamedTuple):
+    """The exponent of each unit."""
+
+    x: Array
+    y: Array
+    weight: Array
+
+    def ridge(self, ridge: Array) -> Array:
+        """The ridge that gives the same fit in these units."""
+        return times_two_to(ridge, -2 * self.x - self.weight)
+
+    def restore_coef(self, coef: Array) -> Array:
+        return times_two_to(coef, self.y - self.x)
+
+    def restore_target(self, target: Array) -> Array:
+        return times_two_to(target, self.y)
+
+    def restore_loss(self, loss: Array) -> Array:
+        return times_two_to(loss, 2 * self.y + self.weight)
+
+
+def target_unit(y: Array) -> Array:
+    """No further from 1 than the largest output needs, which leaves room for outputs that are far smaller."""
+    largest, room = largest_exponent(y), jnp.finfo(y.dtype).maxexp // 8
+    return largest - jnp.clip(largest, -room, room)
+
+
+def units_of(x: Array, y: Array, ridge: Array, weight: Array) -> Units:
+    """x is measured midway between its largest column and its smallest, unless the ridge dwarfs them."""
+    sizes, limit = jnp.max(jnp.abs(lax.stop_gradient(x)), axis=0), jnp.finfo(x.dtype).maxexp
+    largest = exponent(sizes.max())
+    smallest = jnp.min(jnp.where(sizes > 0, exponent(sizes), largest))
+    middle = jnp.maximum((largest + smallest) >> 1, largest - 3 * limit // 4)
+    for_ridge = (largest_exponent(ridge) - weight - limit // 4) >> 1
+    return Units(
+        jnp.where(jnp.any(ridge > 0), jnp.maximum(middle, for_ridge), middle), target_unit(y), weight
+    )
+
+
+def in_own_units(problem: Problem) -> tuple[Problem, Units]:
+    """Rows without weight become zeros, so that their values set no unit."""
+    counts = if_ok(problem.status, problem.weights > 0, False)[:, None]
+    x, y = (jnp.where(counts, values, 0) for values in (problem.x, problem.y))
+    units = units_of(x, y, problem.ridge, largest_exponent(problem.weights))
+    scaled = Problem(
+        times_two_to(x, -units.x),
+        times_two_to(y, -units.y),
+        units.ridge(problem.ridge),
+        times_two_to(problem.weights, -units.weight),
+        problem.status,
+    )
+    return scaled, units
