@@ -66,6 +66,11 @@ def flag(name: str, value: Any) -> bool:
     return value
 
 
+def listed(given: object) -> list[Any]:
+    """One value, several or none, as a list."""
+    return list(given) if isinstance(given, list | tuple) else [] if given is None else [given]
+
+
 def is_number(value: Any) -> bool:
     return type(value) is int or (
         isinstance(value, numbers.Real) and type(value) is not bool and math.isfinite(value)
@@ -104,6 +109,5 @@ def imported(kind: str, path: Any) -> Any:
 def needs_extra(extra: str, *modules: str) -> None:
     for module in modules:
         if importlib.util.find_spec(module) is None:
-            raise UsageError(
-                f"This needs {module}, from rfx's {extra!r} extra: pip install {' '.join(modules)}"
-            )
+            packages = " ".join(modules).replace("sklearn", "scikit-learn")
+            raise UsageError(f"This needs {module}, from rfx's {extra!r} extra: pip install {packages}")

@@ -47,3 +47,7 @@ def test_the_accelerator_benchmark_needs_only_the_numerical_libraries(tmp_path, 
 def test_the_accelerator_benchmark_ends_on_time():
     out = python(ROOT / "benchmarks/accelerator.py", "--minutes", 0.01).ok().out
     assert out.count("NOT RUN: out of time") == 14
+
+
+def test_the_table_benchmark_runs():
+    assert "| 100 × 10 |" in python(ROOT / "benchmarks/tables.py", "--quick").ok().out

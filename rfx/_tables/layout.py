@@ -1,83 +1,76 @@
-"""Finding the header and the body among rows of cells."""
+"""Finding the header among a table's first rows, and holding the other rows to it."""
 
 import collections
 
-import pandas as pd
+from rfx._errors import UsageError
+from rfx._tables.numbers import MISSING, marks
 
-from rfx._errors import UsageError, whole_number
-from rfx._tables import numbers
-from rfx._tables.table import Table
-from rfx._tables.text import Row
+Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 
-def from_rows(rows: list[Row], name: str, unit: str, header: int | None, delimiter: str | None) -> Table:
+def find_header(
+    rows: list[Row], where: str, header: int | None, like_r: bool = False
+) -> tuple[list[str], int, list[str]]:
+    """The columns' names, the place of the first row of data, and any note. `where` is like "t.csv, line"."""
     if not rows:
-        raise UsageError(f"{name} is empty.")
-    # The extent of most rows, not counting empty cells at the end.
-    extents = collections.Counter(
-        max(place for place, cell in enumerate(cells) if cell) + 1 for _, cells in rows[:300]
-    )
-    extent = max(extents, key=lambda size: (extents[size], size))
-    start = _header_place(rows, extent, name, unit, header)
-    names = [f"column_{place + 1}" for place in range(len(rows[0][1]))] if start < 0 else rows[start][1]
-    body = rows[start + 1 :]
-    if not body:
-        raise UsageError(f"{name} has a header but no rows of data.")
-    named = max(place for place, cell in enumerate(names) if cell) + 1
-    for line, cells in body:
-        if len(cells) < named or any(cells[named:]):
-            raise UsageError(
-                f"{name}, {unit} {line}: {len(cells)} cells where the header has {named}"
-                + (f", with the delimiter {delimiter!r}" if delimiter else "")
-                + f". Mend or remove that {unit}, or set the option delimiter or header."
-            )
-    frame = pd.DataFrame([cells[:named] for _, cells in body], [line for line, _ in body], dtype=str)
-    places = {
-        names[place] or f"column_{place + 1}": place
-        for place in frame
-        if names[place] or (frame[place] != "").any()
-    }
-    check_names([cell for cell in names if cell], name)
-    frame = frame[list(places.values())].set_axis(list(places), axis=1)
-    frame.attrs["places"] = places
-    notes = (
-        [f"{name}: the header is {unit} {rows[start][0]}, and what is above it was taken as a title."]
-        if start > 0
-        else []
-    )
-    return Table(frame, name, unit, notes=notes)
-
-
-def _header_place(rows: list[Row], extent: int, name: str, unit: str, header: int | None) -> int:
-    """The header's place among the rows, or -1 if there is none."""
-    if header is not None:
-        lines = [line for line, _ in rows]
-        if whole_number("header", header, 0) and header not in lines:
-            raise UsageError(f"The option header is {header}, but that {unit} of {name} is empty.")
-        return lines.index(header) if header else -1
+        raise UsageError(f"{where.rpartition(',')[0]} is empty.")
+    extents = collections.Counter(_extent(cells) for _, cells in rows if cells[0] != "#") or {1: 1}
+    extent, lines = max(extents, key=lambda size: (extents[size], size)), [line for line, _ in rows]
+    if header == 0:
+        start = next((place for place, row in enumerate(rows) if not _is_remark(row[1], extent)), 0)
+        names = [f"column_{place + 1}" for place in range(max(extent, _extent(rows[start][1])))]
+        return names, start, [f"What is above {where} {lines[start]} was taken as a title."] if start else []
+    if header and header not in lines:
+        raise UsageError(f"The option header is {header}, but {where} {header} is empty.")
     margin = min(next(place for place, cell in enumerate(cells) if cell) for _, cells in rows[-50:])
-    for place, (line, cells) in enumerate(rows[:300]):
-        # A header names every column, except perhaps an index in the first.
-        filled = [cell for cell in cells[margin:] if cell]
-        if cells[0].startswith("#") and len(cells) != len(rows[-1][1]):
+    for place in [lines.index(header)] if header else range(len(rows)):
+        cells, below = rows[place][1], [cells for _, cells in rows[place + 1 :]]
+        is_above_data = bool(below) and not below[0][0].startswith("#") and _is_data(below[0], below)
+        is_prose = any(cell.endswith(":") for cell in cells)
+        if cells[0].startswith("#") and not header and (is_prose or not is_above_data):
             continue
-        if len(cells) >= extent and all(cells[margin + 1 : extent]) and filled:
-            numeric = numbers.is_numeric(pd.Series(cells, dtype=str))
-            below = numbers.is_numeric(pd.Series((rows[-1][1] + [""] * len(cells))[: len(cells)], dtype=str))
-            counted = (
-                filled[: numeric.sum()] == [str(index) for index in range(numeric.sum())]
-                and not numeric.all()
-            )
-            if below.any() and numeric[below].all() and not counted:
+        if cells[0] == "#" and len(cells) == extent + 1:  # NumPy writes its header as a comment
+            cells = cells[1:]
+        first_cells = {row[0] for row in below}
+        if like_r and len(cells) == extent - 1 and is_above_data and len(first_cells) == len(below):
+            cells = ["", *cells]  # R gives the rows' names no heading
+        # A header names every column, except perhaps the first.
+        if header or (len(cells) >= extent and all(cells[margin + 1 : extent]) and any(cells[margin:])):
+            if not header and below and _is_data(cells, below):
                 raise UsageError(
-                    f"{name}, {unit} {line} looks like data, and no full header was found above it. Set the "
-                    f"option header to the header's {unit}, or to 0 to call the columns column_1, column_2 "
-                    "and so on."
+                    f"{where} {lines[place]} looks like data, and no full header is above it. Set header=0 "
+                    "to call the columns column_1, column_2 and so on, or set the option header to its place."
                 )
-            return place
-    raise UsageError(f"No {unit} of {name} names every column: set the option header to the header's {unit}.")
+            if not below:
+                raise UsageError(f"{where} {lines[place]} is a header, with no rows of data below it.")
+            note = f"{where} {lines[place]} is the header, and what is above it was taken as a title."
+            return cells[: _extent(cells)], place + 1, [note] if place else []
+    raise UsageError(f"No {where} names every column: set the option header to the header's place.")
 
 
-def check_names(names: list[str], table: str) -> None:
-    if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise UsageError(f"{table} has more than one column called {repeated[0]!r}: rename one.")
+def _extent(cells: list[str]) -> int:
+    return next(place for place in range(len(cells), 0, -1) if cells[place - 1].strip())
+
+
+def _is_remark(cells: list[str], extent: int) -> bool:
+    return cells[0].split(" ")[0] in ("#", "%") or (_extent(cells) == 1 < extent and not marks(cells[0]))
+
+
+def _is_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether the row has numbers where the last one does, or else mostly cells that other rows repeat."""
+    below = [row for row in below if row[0].split(" ")[0] != "#"] or below
+    columns = zip(*(row for row in below if len(row) == len(cells) and row != cells), strict=True)
+    new = [cell for cell, column in zip(cells, columns, strict=False) if cell not in column]
+    over_numbers = [cell for cell, last in zip(cells, below[-1], strict=False) if marks(last)]
+    numeric = [cell for cell in over_numbers if marks(cell)]
+    if not all(marks(cell) or cell.lower() in MISSING for cell in over_numbers):
+        return False
+    if numeric and numeric == [str(index) for index in range(len(numeric))]:  # as pandas names columns
+        return all(marks(cell) or cell.lower() in MISSING - {""} for cell in new)
+    return bool(numeric) or len(new) < len(cells) / 2
+
+
+def check_row(line: int, cells: list[str], width: int, where: str) -> None:
+    if len(cells) < width or _extent(cells) > width:
+        remedy = "Mend it, look for an unclosed quote, or set the option delimiter or header"
+        raise UsageError(f"{where} {line}: {len(cells)} cells where the header has {width}. {remedy}.")

@@ -1,45 +1,32 @@
-"""Telling numbers from text in a column of cells, under either decimal mark."""
+"""Telling numbers from text in a cell, under either decimal mark."""
 
 import re
 
-import numpy as np
-import pandas as pd
-
 MISSING = frozenset(["", "na", "n/a", "nan", "-nan", "null", "#n/a", "<na>", "?"])
 _GROUPING = " '’\u00a0\u202f\u2009"
-_WITH_UNIT = r"[$€£¥]?\s?\(?[-+−]?[$€£¥]?\d[\d.,\s]*\)?\s?(?:[%$€£¥]|\s[A-Za-z²]{1,4})?"
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?|\d{1,2}:\d\d(?::\d\d)?"
+DISGUISED = {  # measurements that would otherwise pass for categories
+    "dates or times": re.compile(
+        r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d\d-[A-Z][a-z]{2}-\d{4})([ T].*)?|\d{1,2}:\d\d(:\d\d)?"
+    ),
+    "numbers with units": re.compile(
+        r"[$€£¥]?\s?\(?[-+−]?[$€£¥]?\d[\d.,\s]*\)?\s?([%$€£¥]|\s[A-Za-z²]{1,4})?"
+    ),
+}
 
 
-def _pattern(decimal: str) -> str:
-    point, other = re.escape(decimal), "," if decimal == "." else r"\."
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_GROUPING}]\d{{3}})+)"
-    return rf"[-+−]?(?:(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+−]?\d+)?|[iI]nf(?:inity)?)"
+def _pattern(point: str, other: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{other}{_GROUPING}]\d{{3}})+)"
+    return re.compile(rf"[-+−]?(({whole}([{point}]\d*)?|[{point}]\d+)([eE][-+−]?\d+)?|(?i:inf(inity)?))")
 
 
-def reads_as(cells: pd.Series, decimal: str) -> pd.Series:
-    return cells.str.fullmatch(_pattern(decimal)).astype(bool)
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = {point: str.maketrans("−" + point, "-.", other + _GROUPING) for point, other in (".,", ",.")}
 
 
-def is_numeric(cells: pd.Series) -> pd.Series:
-    return reads_as(cells, ".") | reads_as(cells, ",")
+def marks(cell: str) -> str:
+    """The decimal marks under which the cell is a number: none, one or both."""
+    return "".join([mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(cell)])
 
 
-def decimal_evidence(cells: pd.Series) -> set[str]:
-    """The marks that some cell can only be read with."""
-    point, comma = reads_as(cells, "."), reads_as(cells, ",")
-    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
-
-
-def parse(cells: pd.Series, decimal: str) -> np.ndarray:
-    table = str.maketrans(
-        {"−": "-", decimal: ".", "," if decimal == "." else ".": None} | dict.fromkeys(_GROUPING)
-    )
-    return np.array([float(cell.translate(table)) for cell in cells.tolist()])
-
-
-def disguise(cells: pd.Series) -> str | None:
-    """What mostly non-numeric cells are, if they are measurements and not categories."""
-    if cells.str.fullmatch(_DATE).mean() > 0.5:
-        return "dates or times"
-    return "numbers with units" if cells.str.fullmatch(_WITH_UNIT).mean() > 0.5 else None
+def parse(cell: str, decimal: str) -> float:
+    return float(cell.translate(_PLAIN[decimal]))

@@ -1,111 +1,120 @@
 """A table whose columns are typed on demand, with errors that name the row."""
 
+import collections
 import dataclasses
 import functools
-import unicodedata
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from rfx._errors import UsageError, unknown
+from rfx._labels import folded
 from rfx._tables import numbers
 
 
-def _folded(name: Any) -> str:
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
+class Options(NamedTuple):
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+    as_text: Sequence[object] = ()  # columns whose spelling matters, even if they hold numbers
 
 
 @dataclasses.dataclass
 class Table:
-    """Columns hold trimmed text, or numbers where the source typed them. The index is the row's number."""
-
-    cells: pd.DataFrame
     name: str
-    unit: str = "row"
+    unit: str
+    lines: Sequence[int]  # each row's number, in that unit
+    headings: list[str]
+    cells: list[np.ndarray]  # for each column, numbers or the text as it was written
+    notes: list[str] = dataclasses.field(default_factory=list)
     decimal: str | None = None
     usual_decimal: str | None = "."  # for a file whose numbers do not settle it
-    categorical: frozenset[str] = frozenset()  # the columns that the source typed as categories
-    notes: list[str] = dataclasses.field(default_factory=list)
+    evidence: set[str] = dataclasses.field(default_factory=set)  # the marks that some number demands
+    kind: str = "text"  # or "typed", where a gap is a null; or "sparse", where an absent column is 0
+    categorical: set[str] = dataclasses.field(default_factory=set)  # as the source typed them
 
-    def find(self, name: Any, role: str) -> str:
+    def __post_init__(self) -> None:
+        names = [heading or f"column_{place + 1}" for place, heading in enumerate(self.headings)]
+        if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
+            raise UsageError(f"{self.name} repeats the name {repeated[0]!r}: rename one, or set header=0.")
+        self.columns = {
+            name: cells
+            for name, heading, cells in zip(names, self.headings, self.cells, strict=True)
+            if heading or any(str(cell).strip() for cell in cells if cell == cell)
+        }
+
+    def find(self, name: object, role: str) -> str:
         """The column of this name, in any letter case."""
-        if str(name) in self.cells:
+        if str(name) in self.columns:
             return str(name)
-        matches = [column for column in self.cells if _folded(column) == _folded(name)]
+        matches = [column for column in self.columns if folded(column) == folded(name)]
         if len(matches) != 1:
-            raise unknown(f"{role} column in {self.name}:", name, self.cells)
+            raise unknown(f"{role} column in {self.name}:", name, self.columns)
         return matches[0]
 
-    def where(self, row: Any) -> str:
-        return f"{self.name}, {self.unit} {row}"
+    def where(self, marked: np.ndarray) -> str:
+        """The place of the first marked row."""
+        return f"{self.name}, {self.unit} {self.lines[int(marked.argmax())]}"
 
-    def missing(self, column: str) -> pd.Series:
-        cells = self.cells[column]
-        return cells.isna() if cells.dtype.kind in "iuf" else cells.str.lower().isin(numbers.MISSING)
+    def spellings(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """The column's distinct texts, and the place of each row's among them."""
+        codes, cells = pd.factorize(self.columns[column], use_na_sentinel=False)
+        texts = [
+            cell.strip() if isinstance(cell, str) else str(cell).removesuffix(".0") if cell == cell else ""
+            for cell in cells.tolist()
+        ]
+        return np.array(texts, object), codes
 
-    def labels(self, column: str) -> pd.Series:
-        """The column as text, with NaN where it is missing."""
-        cells = self.cells[column]
-        if cells.dtype.kind in "iuf":
-            cells = cells.map(lambda value: str(value).removesuffix(".0"))
-        return cells.astype(object).where(~self.missing(column))
+    def labels(self, column: str, *, declared: bool = False) -> np.ndarray:
+        """The column as text, with None where it is missing."""
+        texts, codes = self.spellings(column)
+        gaps = {""} if column in self.categorical else set(numbers.MISSING)
+        words = {text.lower() for text in texts if not numbers.marks(text)} - gaps
+        if words and (declared or self.kind == "typed"):  # North America, or the null hypothesis
+            gaps -= {"na", "null"}
+        return np.array([None if text.lower() in gaps else text for text in texts], object)[codes]
 
-    def numbers(self, column: str, *, required: bool = False) -> pd.Series | None:
+    def numbers(self, column: str, *, required: bool = False) -> np.ndarray | None:
         """The column as floats, with NaN where it is missing; or None if it holds categories."""
-        if self.cells[column].dtype.kind in "iuf":
-            return self.cells[column].astype(float)
-        cells = self.cells[column][~self.missing(column)]
-        numeric = numbers.is_numeric(cells)
-        remedy = "" if required else ", or list the column under the option categorical or drop"
-        if not numeric.all():
-            if kind := numbers.disguise(cells[~numeric]) if numeric.mean() < 0.5 else None:
-                row = numeric.idxmin()
-                raise UsageError(
-                    f"{self.where(row)}: {column!r} holds {kind}, such as {cells[row]!r}. Write plain "
-                    f"numbers{remedy}."
-                )
-            if (
-                not required
-                and numeric.mean() < 0.5
-                and cells[numeric].nunique() <= cells[~numeric].nunique()
-            ):
-                return None
-            row = numeric.idxmin()
-            if row == self.cells.index[0] and numeric.iloc[1:].all():
-                remedy += f". If that {self.unit} is the header, set the option header to {row}"
-            raise UsageError(
-                f"{self.where(row)}: {cells[row]!r} in the column {column!r} is not a number. Correct or "
-                f"empty that cell{remedy}."
-            )
-        decimal = self._decimal_of(column, cells)
-        if not (readable := numbers.reads_as(cells, decimal)).all():
-            row = readable.idxmin()
-            raise UsageError(
-                f"{self.where(row)}: {cells[row]!r} in {column!r} is not a number with the decimal mark "
-                f"{decimal!r}. Correct it, or set the option decimal."
-            )
-        return pd.Series(numbers.parse(cells, decimal), cells.index, float).reindex(self.cells.index)
+        if self.columns[column].dtype.kind in "iuf":
+            return self.columns[column].astype(float, copy=False)
+        texts, codes = self.spellings(column)
+        counts = np.bincount(codes) * [text.lower() not in numbers.MISSING for text in texts]
+        readings = np.array(list(map(numbers.marks, texts)))
 
-    def _decimal_of(self, column: str, cells: pd.Series) -> str:
-        if self.decimal:
-            return self.decimal
-        if own := numbers.decimal_evidence(cells):
-            return max(sorted(own), key=lambda mark: numbers.reads_as(cells, mark).sum())
-        marked = cells[cells.str.contains("[.,]")]
-        if marked.empty:
-            return "."
-        if len(self._evidence) == 1:
-            return next(iter(self._evidence))
-        if not self._evidence and self.usual_decimal and not marked.str.contains(",").any():
-            return self.usual_decimal
-        raise UsageError(
-            f"{self.where(marked.index[0])}: the mark in {marked.iloc[0]!r} ({column!r}) could be decimal or "
-            "separate thousands. Set the option decimal to '.' or ','."
-        )
+        def refuse(wrong: np.ndarray, problem: str) -> UsageError:
+            text = texts[codes[wrong[codes].argmax()]]
+            return UsageError(f"{self.where(wrong[codes])}: {text!r} in the column {column!r} {problem}.")
+
+        if (words := (readings == "") & (counts > 0)).any():
+            remedy = "" if required else ", or list the column under the option categorical or drop"
+            if counts[words].sum() > counts.sum() / 2:
+                for kind, pattern in numbers.DISGUISED.items():
+                    fitting = [bool(pattern.fullmatch(text)) for text in texts[words]]
+                    if counts[words] @ fitting > counts[words].sum() / 2:
+                        raise refuse(words, f"is one of its {kind}. Write plain numbers{remedy}")
+                if not required and (readings != "").sum() <= words.sum():
+                    return None
+            if words[codes[0]] and counts[words].sum() == 1:
+                remedy += f". If that {self.unit} is the header, set the option header to {self.lines[0]}"
+            raise refuse(words, f"is not a number. Correct or empty that cell{remedy}")
+        demanded = {mark: counts[readings == mark].sum() for mark in ",." if mark in readings}
+        decimal = self.decimal or max(demanded, key=demanded.__getitem__, default=None)
+        if not decimal and (marked := (counts > 0) & [bool({".", ","} & set(text)) for text in texts]).any():
+            usual = None if self._all_evidence or "," in "".join(texts) else self.usual_decimal
+            if not (decimal := min(self._all_evidence) if len(self._all_evidence) == 1 else usual):
+                raise refuse(marked, "may have a decimal or a thousands mark. Set the option decimal")
+        if (other := readings == {".": ",", ",": ".", None: "none"}[decimal]).any():
+            raise refuse(other, f"lacks the decimal mark {decimal!r}. Correct it, or set the option decimal")
+        parsed = [numbers.parse(text, decimal or ".") if numbers.marks(text) else np.nan for text in texts]
+        return np.array(parsed)[codes]
 
     @functools.cached_property
-    def _evidence(self) -> set[str]:
-        columns = [cells for _, cells in self.cells.items() if cells.dtype.kind not in "iuf"]
-        return set().union(
-            *(numbers.decimal_evidence(cells) for cells in columns if numbers.is_numeric(cells).mean() > 0.5)
-        )
+    def _all_evidence(self) -> set[str]:
+        texts = [self.spellings(name) for name, cells in self.columns.items() if cells.dtype == object]
+        readings = [np.array(list(map(numbers.marks, spellings)))[codes] for spellings, codes in texts]
+        return self.evidence.union(*({".", ","} & set(one) for one in readings if (one != "").mean() > 0.5))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import rfx
-from rfx._errors import UsageError, check_choice, imported
+from rfx._errors import UsageError, check_choice, imported, listed
 from rfx.cli.yaml_files import CONFIGS, GROUPS, read_yaml
 from rfx.engine.axes import axis_values
 from rfx.engine.settings import flattened
@@ -42,7 +42,7 @@ def checked(config: Mapping[str, Any]) -> dict[str, Any]:
             )
     for name in result["figure"]:
         check_choice("key in figure:", name, ("title", "columns", "panels"))
-    result["import_path"] = [os.path.abspath(folder) for folder in _listed(result["import_path"])]
+    result["import_path"] = [os.path.abspath(folder) for folder in listed(result["import_path"])]
     return result
 
 
@@ -66,21 +66,17 @@ def check_required(prefix: str, function: Any, options: Mapping[str, Any]) -> No
             raise UsageError(f"{prefix}{name} is needed: set it.")
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def reductions(entries: Any, quantities: list[str]) -> list[Reduction]:
     """Each entry is a kind, or a mapping with `kind`, its options, and `quantity` (by default, every one)."""
     built = []
-    for entry in _listed(entries):
+    for entry in listed(entries):
         options = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
         kind, label, names = (
             options.pop("kind", None),
             options.pop("label", None),
             options.pop("quantity", quantities),
         )
-        if "when" in options and not set(_listed(options.pop("when"))) & set(quantities):
+        if "when" in options and not set(listed(options.pop("when"))) & set(quantities):
             continue
         check_choice("kind of reduction", kind, [name for name in rfx.reduce.__all__ if name.islower()])
         maker = getattr(rfx.reduce, kind)
@@ -99,7 +95,7 @@ def reductions(entries: Any, quantities: list[str]) -> list[Reduction]:
             options["function"] = imported(f"the function of {kind}", options["function"])
         if "baseline" in options:
             options["baseline"] = rfx.load(options["baseline"])
-        for name in map(str, _listed(names)):
+        for name in map(str, listed(names)):
             if not name.endswith("?") or name[:-1] in quantities:
                 one = maker(name=name.removesuffix("?"), **options)
                 built.append(dataclasses.replace(one, label=str(label)) if label else one)

@@ -16,7 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rfx._errors import RunError, UsageError
-from rfx.cli import overrides, user_configs
+from rfx.cli import overrides, user_configs, yaml_limits
 from rfx.cli.yaml_files import CONFIGS
 
 
@@ -85,6 +85,7 @@ def _move_settings(config: dict[str, Any], written: set[str]) -> None:
 
 
 def _resolved(composed: DictConfig, runtime: Any) -> dict[str, Any]:
+    yaml_limits.check_interpolations(OmegaConf.to_container(composed))
     try:
         config: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:

@@ -11,6 +11,7 @@ from hydra.errors import HydraException
 
 from rfx._errors import UsageError
 from rfx.cli.yaml_files import GROUPS
+from rfx.cli.yaml_limits import MOST_DEPTH, bracket_depth
 
 _CONFIG_FLAGS = {
     "--config-dir": "dir",
@@ -98,6 +99,10 @@ def quoted(text: str) -> str:
 
 def _mended(word: str, multirun: bool) -> str:
     written, _, value = word.partition("=")
+    if written.count(".") + bracket_depth(value) > MOST_DEPTH:
+        raise UsageError(
+            f"The setting {written[:60]} is nested deeper than the limit of {MOST_DEPTH} levels."
+        )
     key = written.lstrip("+")
     if key.startswith(("hydra", "~")) or "/" in key or "@" in key:
         return word

@@ -14,8 +14,9 @@ from scipy import special
 
 import rfx
 from rfx._errors import UsageError, check_choice
+from rfx._labels import one_spelling
 from rfx._tables.read import read_table
-from rfx._tables.table import Table
+from rfx._tables.table import Options, Table
 from rfx.cli import experiment, results
 from rfx.cli.yaml_files import read_yaml
 from rfx.contract.columns import RESERVED
@@ -31,22 +32,21 @@ def summarize(options: argparse.Namespace) -> None:
     folder = Path(options.out).expanduser() if options.out else results.new_folder("summary")
     results.check_vacant(folder, RESULT_FILES)
     _check_all_used(options)
-    table = read_table(
-        options.file,
-        **{key: getattr(options, key) for key in ("delimiter", "decimal", "encoding", "header", "sheet")},
-    )
+    settings = [*options.by, *",".join(options.by).split(","), options.replicate]
+    reading = Options(options.delimiter, options.decimal, options.encoding, options.header, options.sheet)
+    table = read_table(options.file, reading._replace(as_text=settings))
     given = {
         role: _number_or_column(table, role, getattr(options, role))
         for role in ("estimate", "se", "truth", "df")
     }
-    words = [word for entry in options.by for word in ([entry] if entry in table.cells else entry.split(","))]
+    words = [
+        word for entry in options.by for word in ([entry] if entry in table.columns else entry.split(","))
+    ]
     axes = list(dict.fromkeys(table.find(word, "--by") for word in words))
     custom = read_yaml(Path(options.reductions)).get("reductions") if options.reductions else None
     errors = table.numbers(given["se"], required=True) if given["se"] else None
     if errors is not None and (negative := errors < 0).any():
-        raise UsageError(
-            f"{table.where(negative.idxmax())}: a standard error cannot be negative. Check --se."
-        )
+        raise UsageError(f"{table.where(negative)}: a standard error cannot be negative. Check --se.")
     columns = [name for name in given.values() if isinstance(name, str)]
     sample = _sample(table, list(dict.fromkeys(columns)), _mentioned(custom, table), axes, options)
     for note in table.notes:
@@ -79,7 +79,7 @@ def _check_all_used(options: argparse.Namespace) -> None:
 
 
 def _number_or_column(table: Table, role: str, text: str | None) -> Any:
-    if text is not None and role in ("truth", "df") and text not in table.cells:
+    if text is not None and role in ("truth", "df") and text not in table.columns:
         with contextlib.suppress(ValueError):
             return float(text)
     return None if text is None else table.find(text, f"--{role}")
@@ -94,24 +94,27 @@ def _mentioned(entry: Any, table: Table) -> list[str]:
             else entry
         )
         return [name for value in values for name in _mentioned(value, table)]
-    return [entry] if isinstance(entry, str) and entry in table.cells else []
+    return [entry] if isinstance(entry, str) and entry in table.columns else []
 
 
 def _axis(table: Table, column: str) -> pd.Series:
-    if (gaps := table.cells[column].isna() | (table.cells[column] == "")).any():
-        raise UsageError(f"{table.where(gaps.idxmax())}: {column!r} is empty. Every row needs its setting.")
+    texts, codes = table.spellings(column)
+    if (gaps := (texts == "")[codes]).any():
+        raise UsageError(f"{table.where(gaps)}: {column!r} is empty. Every row needs its setting.")
+    labels = pd.Series(one_spelling(texts)[codes], dtype=object)
     try:
         values = table.numbers(column)
     except UsageError:  # names that happen to be partly numbers
         values = None
-    if values is None or values.isna().any():
-        return table.cells[column].astype(object)
-    if values.nunique() < table.cells[column].nunique():
+    if values is None or np.isnan(values).any():
+        return labels
+    if len(np.unique(values)) < labels.nunique():
         table.notes.append(
             f"Some values of {column!r} are equal as numbers, and are kept apart as they are written."
         )
-        return table.cells[column].astype(object)
-    return values.astype(int) if ((values % 1 == 0) & (values.abs() < 2**53)).all() else values
+        return labels
+    is_whole = (np.abs(values) < 2**53).all() and not (values % 1).any()
+    return pd.Series(values.astype(int) if is_whole else values)
 
 
 def _sample(
@@ -125,7 +128,7 @@ def _sample(
     frame = pd.DataFrame({name: table.numbers(name, required=True) for name in numeric})
     for name in set(others) - {*numeric, *axes}:
         values = table.numbers(name)
-        frame[name] = table.labels(name) if values is None else values
+        frame[name] = one_spelling(table.labels(name)) if values is None else values
     keys = {axis: _axis(table, axis) for axis in axes}
     keep = pd.Series(True, frame.index)
     warnings: tuple[str, ...] = ()
@@ -134,8 +137,8 @@ def _sample(
         keep = ~gaps.any(axis=1)
         if options.missing == "refuse" or not keep.any():
             raise UsageError(
-                f"Values are missing: {counts}; the first at {table.where(keep.idxmin())}. Choose --missing "
-                "drop or --missing keep."
+                f"Values are missing: {counts}; the first at {table.where(~keep.to_numpy())}. Choose "
+                "--missing drop or --missing keep."
             )
         warnings = (
             f"rows dropped: {(~keep).sum()} had missing values ({counts}), so estimates describe only "
@@ -151,8 +154,8 @@ def _sample(
         places[REPLICATE] = pd.factorize(_axis(table, table.find(options.replicate, "--replicate"))[keep])[0]
         if (twice := places.duplicated()).any():
             raise UsageError(
-                f"{table.where(twice.idxmax())} repeats a replicate of its setting: add the column that "
-                "tells them apart to --by."
+                f"{table.where(frame.index == twice.idxmax())} repeats a replicate of its setting: add the "
+                "column that tells them apart to --by."
             )
     else:
         places[REPLICATE] = places.groupby(list(places)).cumcount()

@@ -6,9 +6,9 @@ from pathlib import Path
 from hydra.core.config_store import ConfigStore
 from omegaconf.errors import OmegaConfBaseException
 
-from rfx._errors import UsageError, check_choice
+from rfx._errors import UsageError, check_choice, listed
 from rfx.cli.overrides import CommandLine, quoted
-from rfx.cli.yaml_files import CONFIGS, GROUPS, built_in, read_text, read_yaml
+from rfx.cli.yaml_files import CONFIGS, GROUPS, built_in, parse_yaml, read_text
 
 _FROM_FILE = "_from_file"
 
@@ -36,14 +36,13 @@ def register(line: CommandLine) -> list[str]:
         for name in names:
             if not name.startswith("glob("):
                 check_choice(group, re.sub(r"\.yaml$", "", name), known[group])
-    added = []
+    added, stored = [], []
     if line.file:
         if "experiment" in chosen:
             raise UsageError(f"Give either the file {line.file} or experiment=, not both.")
-        _store("experiment", _FROM_FILE, line.file)
+        stored = listed(_store("experiment", _FROM_FILE, line.file).get("import_path"))
         added.append(f"experiment={_FROM_FILE}")
     if folders := [*line.folders, *([line.file.parent] if line.file else [])]:
-        stored = read_yaml(line.file).get("import_path") or [] if line.file else []
         own = [str(folder.resolve()) for folder in folders if not (folder / "manifest.json").exists()]
         added.append(f"++import_path=[{','.join(map(quoted, dict.fromkeys([*own, *map(str, stored)])))}]")
     return added
@@ -60,8 +59,9 @@ def _files(folder: Path, experiments: list[str]) -> list[tuple[str, Path]]:
     ]
 
 
-def _store(group: str, name: str, path: Path) -> None:
-    content, header = read_yaml(path), re.search(r"(?m)^#\s*@package\s+(\S+)", read_text(path))
+def _store(group: str, name: str, path: Path) -> dict[str, object]:
+    text = read_text(path)
+    content, header = parse_yaml(text, path), re.search(r"(?m)^#\s*@package\s+(\S+)", text)
     if group == "experiment":
         content.setdefault("name", path.stem)
         if isinstance(content.get("defaults"), list):
@@ -82,6 +82,7 @@ def _store(group: str, name: str, path: Path) -> None:
         raise UsageError(
             f"{path}: {str(error).splitlines()[0]}. To write ${{ as text, write \\${{."
         ) from None
+    return content
 
 
 def _displace_inherited(content: dict[str, object]) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from rfx._errors import UsageError
-from rfx._tables.text import decode
+from rfx._reading import MOST_BYTES, as_utf8, read_bytes
+from rfx.cli import yaml_limits
 
 GROUPS = ("experiment", "data", "features", "cluster")
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -15,7 +16,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(yaml_limits.LimitedLoader):
     """YAML 1.2's scalars, so that `no`, `010`, `1:30` and `1e3` mean what they say; and no repeated keys."""
 
     yaml_implicit_resolvers: Any = {}  # noqa: RUF012
@@ -57,20 +58,27 @@ _Dumper.add_representer(
 
 
 def read_text(path: Path) -> str:
-    try:
-        return decode(path.expanduser().read_bytes(), str(path))[0]
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    path = path.expanduser()
+    if path.is_relative_to(CONFIGS) and path.is_file():  # saves every command a tenth of a second
+        return path.read_text(encoding="utf-8")
+    # A run's own config lists every value of every axis.
+    is_stored = any((folder / "manifest.json").exists() for folder in path.absolute().parents[:2])
+    content = read_bytes(path, MOST_BYTES if is_stored else yaml_limits.MOST_BYTES)
+    return as_utf8(content, str(path))[0].decode()
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path) -> dict[str, Any]:
     try:
-        content = yaml.load(read_text(path), _Loader)
+        content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line} is not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{path} is not valid YAML: {error}") from None
+        raise UsageError(f"{path}{line} cannot be read as YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, KeyError) as error:  # the last two from a tag, as in !!int x
+        raise UsageError(f"{path} cannot be read as YAML: {error}") from None
     if not isinstance(content, dict):
         raise UsageError(f"{path} must hold keys and values, such as `replicates: 100`.")
     return content

@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from rfx._errors import UsageError, check_choice
+from rfx._labels import one_spelling
 from rfx._numerics import as_numpy
+from rfx._reading import check_cells, check_expansion
 from rfx.data._assemble import make_dataset, target_doubts
 from rfx.data._dataset import Dataset
 
@@ -35,7 +38,7 @@ def arrays(
     found: dict[str, np.ndarray] = {}
     for name, value in given.items():
         if value is not None:
-            found |= _loaded(name, value) if isinstance(value, str | os.PathLike) else {name: as_numpy(value)}
+            found |= _loaded(name, value) if isinstance(value, str | os.PathLike) else {name: _dense(value)}
     if not {"x", "y"} <= set(found) or ("test_x" in found) != ("test_y" in found):
         raise UsageError(
             f"Arrays x and y are needed, and test_x and test_y together or not at all; found {list(found)}. "
@@ -68,10 +71,22 @@ def arrays(
         raise UsageError(
             "Classification needs one label in each row of y, and regression needs numbers: check task."
         )
-    pool_y = pool_y.astype(float) if task == "regression" else pool_y.ravel().astype(str).astype(object)
+    if task == "regression":
+        pool_y = pool_y.astype(float)
+    else:
+        pool_y = one_spelling(pool_y.ravel().astype(str).astype(object))
     pool_x, is_test = pool_x.reshape(len(pool_x), -1).astype(float), np.arange(len(pool_x)) >= len(found["x"])
     notes = target_doubts(pool_y, "y", given_task)
     return make_dataset(pool_x, pool_y, is_test, None, pool_x.shape[1], standardise, origin, [], notes)
+
+
+def _dense(value: object) -> np.ndarray:
+    from scipy import sparse
+
+    if not isinstance(value, sparse.spmatrix | sparse.sparray):
+        return as_numpy(value)
+    check_cells("The sparse matrix", *value.shape)
+    return value.toarray()
 
 
 _NPZ_NAMES = {"x_train": "x", "y_train": "y", "x_test": "test_x", "y_test": "test_y"}
@@ -83,13 +98,16 @@ def _loaded(name: str, path: Any) -> dict[str, np.ndarray]:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {name: loaded}
+            check_expansion(Path(file.name), sum(entry.file_size for entry in loaded.zip.infolist()))
             names = {_NPZ_NAMES.get(key.lower(), key.lower()): key for key in loaded.files}
             if not {"x", "y"} <= set(names):
                 raise KeyError(f"it holds {loaded.files}, and needs arrays named x and y")
             return {
                 ours: loaded[key] for ours, key in names.items() if ours in ("x", "y", "test_x", "test_y")
             }
-    except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+    except UsageError:
+        raise
+    except (OSError, ValueError, EOFError, KeyError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         reason = (
             "it is not a plain .npy or .npz file, and pickles are never loaded"
             if "pickle" in str(error)

@@ -13,13 +13,26 @@ def target_doubts(y: np.ndarray, name: str, task: str | None) -> list[str]:
     if (
         task is None
         and y.dtype.kind == "f"
-        and (y % 1 == 0).all()
+        and not (y[:100] % 1).any()  # a quick way out for a long column
+        and not (y % 1).any()
         and len(np.unique(y)) <= min(10, len(y) / 4)
     ):
         return [
             f"The target {name!r} is fitted as a number: set task=classification if its values are classes."
         ]
     return []
+
+
+def _unseen_classes(y: np.ndarray, is_test: np.ndarray, classes: tuple[str, ...]) -> list[str]:
+    trained, tested = set(np.unique(y[~is_test])), set(np.unique(y[is_test]))
+    if not (unseen := [classes[number] for number in sorted(tested - trained)]):
+        return []
+    if not tested & trained:
+        raise UsageError(
+            f"No test label occurs in training: the test rows have {unseen[:5]}, and the training rows "
+            f"{[classes[number] for number in sorted(trained)][:5]}. Spell them alike."
+        )
+    return [f"No training row has the test labels {unseen[:5]}, so those rows are always misclassified."]
 
 
 def make_dataset(
@@ -44,6 +57,7 @@ def make_dataset(
                 f"The target has {len(classes):,} classes in {len(y):,} rows: choose another target, or "
                 "task=regression."
             )
+        notes = notes + _unseen_classes(y, is_test, classes)
     if flag("standardise", standardise):
         steps.append(
             f"Numeric inputs are standardised{'' if classes else ' and the target is centred'}, on each "
@@ -69,7 +83,7 @@ def make_dataset(
     }
     test_x, test_y = (x[is_test], y[is_test]) if is_test.any() else (None, None)
     return Dataset(
-        x[~is_test],
+        x if test_x is None else x[~is_test],
         y[~is_test],
         test_x,
         test_y,

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import jax.random as jr
+import numpy as np
 from jax import Array, lax
 
 from rfx._errors import UsageError, whole_number
 from rfx._numerics import pytree, static
+from rfx.data import _scaling
 
 
 class Split(NamedTuple):
@@ -91,15 +93,26 @@ class Dataset:
                 f"n_train={n_train} and n_test={n_test} need more rows than the data has ({have}{spare}): "
                 "lower them."
             )
-        x, y = jnp.asarray(self.x), jnp.asarray(self.y)
+        pool = self if jnp.result_type(float) == np.float64 else self._for_float32()
+        x, y = jnp.asarray(pool.x), jnp.asarray(pool.y)
         if self.test_x is not None:
             train = _without_replacement(key, len(x), n_train)
-            test_x, test_y = jnp.asarray(self.test_x[:n_test]), jnp.asarray(self.test_y[:n_test])
+            test_x, test_y = jnp.asarray(pool.test_x[:n_test]), jnp.asarray(pool.test_y[:n_test])
         else:
             train, test = self._disjoint(key, n_train, n_test)
             test_x, test_y = x[test], y[test]
         (x, test_x), (y, test_y) = self._inputs(x[train], test_x), self._targets(y[train], test_y)
         return Split(x, y, test_x, test_y)
+
+    def _for_float32(self) -> "Dataset":
+        """The same data once standardised, but with no column that rounding to float32 would ruin."""
+        if not (self._standardise and isinstance(self.x, np.ndarray) and self.x.dtype == np.float64):
+            return self
+        x, test_x = _scaling.within_float32(self.x, self.test_x, self._measured, rescale=True)
+        y, test_y = self.y, self.test_y
+        if not self.classes:
+            y, test_y = _scaling.within_float32(y, test_y, y.shape[1], rescale=False)
+        return dataclasses.replace(self, x=x, y=y, test_x=test_x, test_y=test_y)
 
     def _disjoint(self, key: Array, n_train: int, n_test: int) -> tuple[Array, Array]:
         if self.groups is None:
@@ -113,23 +126,12 @@ class Dataset:
         x, test_x = x.astype(float) / self._divisor, test_x.astype(float) / self._divisor
         if not self._measured:
             return x, test_x
-        measured = (jnp.arange(self.dim) < self._measured)[None]
-        mean = jnp.nan_to_num(jnp.nanmean(x, axis=0, keepdims=True))
-        constant = ~(jnp.nanmax(x, axis=0, keepdims=True) > jnp.nanmin(x, axis=0, keepdims=True))
-        x, test_x = (jnp.where(jnp.isnan(rows), mean, rows) for rows in (x, test_x))
-        if not self._standardise:
-            return x, test_x
-        # A column that is constant in training has no scale, and teaches nothing, so it becomes 0 throughout.
-        scale = jnp.where(constant, jnp.inf, x.std(axis=0, keepdims=True))
-        return jnp.where(measured, (x - mean) / scale, x), jnp.where(
-            measured, (test_x - mean) / scale, test_x
-        )
+        return _scaling.standardised(x, test_x, self._measured, scale=self._standardise)
 
     def _targets(self, y: Array, test_y: Array) -> tuple[Array, Array]:
         if self.classes:
             return jax.nn.one_hot(y, len(self.classes)), jax.nn.one_hot(test_y, len(self.classes))
-        mean = y.mean(axis=0, keepdims=True) * self._standardise
-        return y - mean, test_y - mean
+        return _scaling.centred(y, test_y) if self._standardise else (y, test_y)
 
     def claims(self) -> dict[str, Any]:
         """What this data adds to the contract of every estimate made with it."""

@@ -77,6 +77,10 @@ class DataSource:
         import jax
 
         if self._for_jax:
+            from rfx.data import Dataset
+
+            if self._dtype == "float32" and isinstance(data, Dataset):
+                data = data._for_float32()
             data = jax.tree_util.tree_map_with_path(
                 lambda path, leaf: _array("data" + jax.tree_util.keystr(path), leaf, self._dtype), data
             )
@@ -95,7 +99,11 @@ def _array(name: str, leaf: object, dtype: str) -> np.ndarray:
             f"{name} holds {array.dtype} values. Data must be numbers: see rfx.data.table for text columns."
         )
     if array.dtype.kind == "f":
-        return array.astype(dtype, copy=False)
+        try:
+            with np.errstate(over="raise"):
+                return array.astype(dtype, copy=False)
+        except FloatingPointError:
+            raise UsageError(f"{name} holds numbers too large for {dtype}: rescale them.") from None
     if dtype == "float32" and array.dtype.kind in "iu" and array.dtype.itemsize == 8:
         if not np.array_equal(narrow := array.astype(np.int32), array):
             raise UsageError(

@@ -58,7 +58,7 @@ def test_idx_files_gzipped_or_not(folder):
     [
         (idx(5, 2, 3)[:-1], "truncated"),
         (gzip.compress(idx(5, 2, 3))[:-12], "truncated"),
-        (gzip.compress(idx(2**31, 2**15, 2**15, size=9)), "cannot hold"),
+        (gzip.compress(idx(2**31, 2**15, 2**15, size=9)), "claims the shape"),
         (idx(6, 2, 3), "do not belong together"),
         (idx(5, 3, 3), "do not belong together"),
         (idx(5), "not an IDX file of images"),

@@ -87,7 +87,7 @@ def test_parquet_excel_and_frames(tmp_path):
         ("a,price\n2024-01-02,2\n2024-01-03,4\n", "dates"),
         ("a,price\ninf,2\n3,4\n", "line 2: 'a' is infinite"),
         ("1,2.5\n3,4\n", "option header"),
-        ("a,a,price\n1,2,3\n", "more than one column"),
+        ("a,a,price\n1,2,3\n", "repeats the name 'a'"),
         ('a,price\n1,2\n"x,3\n4,5\n', "unclosed quote"),
         ("a,prize\n1,2\n", "Did you mean 'prize'"),
         ("a,price\n", "no rows"),
