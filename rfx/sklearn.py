@@ -1,10 +1,12 @@
 """scikit-learn estimators on rfx's features and solver. They need the `sklearn` extra."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 import numpy as np
+from scipy import sparse
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -12,7 +14,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,13 +24,20 @@ from rfx.features._kernels import KERNELS
 
 __all__ = ["RandomFeatures", "RandomFeaturesClassifier", "RandomFeaturesRegressor"]
 
-_FLOATS = [np.float64, np.float32]
+_INPUT = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _MEDIAN_ROWS = 500
 _TALL_ROWS = 10_000  # from here on, the features are made and dropped a batch at a time
 _BATCH_VALUES = 2**21
 
 
-def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
+Rows: TypeAlias = np.ndarray | sparse.csr_matrix | sparse.csr_array
+
+
+def _dense(x: Rows) -> np.ndarray:
+    return x if isinstance(x, np.ndarray) else x.toarray()
+
+
+def _feature_map(estimator: Any, x: Rows) -> features.FeatureMap:
     check_choice("kernel", estimator.kernel, (*KERNELS, "relu", "step", "erf"))
     generator = check_random_state(estimator.random_state)
     shape = {"dim": x.shape[1], "width": estimator.width}
@@ -39,39 +48,52 @@ def _feature_map(estimator: Any, x: np.ndarray) -> features.FeatureMap:
             return jax.tree.map(np.asarray, made)
         lengthscale = estimator.lengthscale
         if isinstance(lengthscale, str) and lengthscale == "median":
-            distinct = _distinct_rows(x).astype(float)  # so that neither order nor repeats matter
-            lengthscale = (
-                features.median_distance(
-                    generator.permutation(distinct)[:_MEDIAN_ROWS], kernel=estimator.kernel
-                )
-                / 2
-            )
+            # Distinct rows, so that neither order nor repeats matter.
+            rows = _dense(x[generator.permutation(_distinct_rows(x))[:_MEDIAN_ROWS]]).astype(float)
+            lengthscale = features.median_distance(rows, kernel=estimator.kernel) / 2
         options = {name: getattr(estimator, name) for name in ("kernel", "form", "sampler")}
         return jax.tree.map(np.asarray, features.fourier(key, **shape, lengthscale=lengthscale, **options))
 
 
-def _distinct_rows(x: np.ndarray) -> np.ndarray:
-    """`np.unique(x, axis=0)`, which is slow, and needed only if the first column has ties."""
-    order = np.argsort(x[:, 0])
-    return x[order] if np.diff(x[order, 0]).all() else np.unique(x, axis=0)
+def _distinct_rows(x: Rows) -> np.ndarray:
+    """The place of each distinct row, in the rows' lexical order, whether they are sparse or dense."""
+    if isinstance(x, np.ndarray):
+        order = np.argsort(x[:, 0])  # np.unique is slow, and needed only if the first column has ties
+        return order if np.diff(x[order, 0]).all() else np.unique(x, axis=0, return_index=True)[1]
+    x = x.copy()
+    x.sum_duplicates()
+    x.eliminate_zeros()
+    places = {}
+    for row, (start, stop) in enumerate(itertools.pairwise(x.indptr)):
+        signs = np.sign(x.data[start:stop])
+        # An earlier entry decides: if positive it puts the row after one with a zero there, else before.
+        entries = zip(signs, -signs * x.indices[start:stop], x.data[start:stop], strict=True)
+        places[(*entries, (0, 0, 0))] = row
+    return np.array([places[entries] for entries in sorted(places)])
 
 
-def _batches(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int
-) -> Iterator[tuple[np.ndarray, ...]]:
+def _features(mapping: features.FeatureMap, x: Rows) -> np.ndarray:
+    """Sparse rows are made dense a batch at a time."""
+    size = len(x) if isinstance(x, np.ndarray) else max(1, _BATCH_VALUES // x.shape[1])
+    with jax.enable_x64(True):
+        return np.concatenate(
+            [mapping(_dense(x[start : start + size])) for start in range(0, x.shape[0], size)]
+        )
+
+
+def _batches(x: Rows, y: np.ndarray, weights: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, ...]]:
     kept = np.flatnonzero(weights)
     weights = weights / weights[kept].mean()
     is_weighted = (weights[kept] != 1).any()
     for start in range(0, len(kept), size):
         rows = kept[start : start + size]
-        yield (x[rows], y[rows], weights[rows]) if is_weighted else (x[rows], y[rows])
+        yield (_dense(x[rows]), y[rows], weights[rows]) if is_weighted else (_dense(x[rows]), y[rows])
 
 
 def _transform(estimator: Any, x: Any) -> np.ndarray:
     check_is_fitted(estimator)
-    x = validate_data(estimator, x, dtype=_FLOATS, reset=False)
-    with jax.enable_x64(True):
-        return np.array(estimator.features_(x))
+    x = validate_data(estimator, x, **_INPUT, reset=False)
+    return _features(estimator.features_, x)
 
 
 class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -95,16 +117,17 @@ class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.sampler, self.bias, self.random_state = sampler, bias, random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self.features_ = _feature_map(self, validate_data(self, X, dtype=_FLOATS))
+        self.features_ = _feature_map(self, validate_data(self, X, **_INPUT))
         self._n_features_out = self.features_.width
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         return _transform(self, X)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
         return tags
 
 
@@ -126,24 +149,31 @@ class _Model(BaseEstimator):
         self.sampler, self.bias, self.random_state = sampler, bias, random_state
         self.ridge, self.fit_intercept = ridge, fit_intercept
 
-    def _fit(self, x: np.ndarray, targets: np.ndarray, sample_weight: Any) -> Self:
-        weights = np.ones(len(x)) if sample_weight is None else np.asarray(sample_weight, float)
-        if weights.shape != (len(x),) or not weights.sum() > 0:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _fit(self, x: Rows, targets: np.ndarray, sample_weight: Any) -> Self:
+        weights = np.ones(x.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != x.shape[:1] or not weights.sum() > 0:
             raise UsageError(
-                f"sample_weight needs one weight for each of the {len(x)} rows, and cannot be all zero."
+                f"sample_weight needs one weight for each of the {x.shape[0]} rows, and cannot be all zero."
             )
         self.features_ = _feature_map(self, x[weights != 0])
         targets = targets.astype(x.dtype)
         with jax.enable_x64(True):
             if np.count_nonzero(weights) >= max(_TALL_ROWS, 2 * self.features_.width):
-                batches = _batches(x, targets, weights, max(1000, _BATCH_VALUES // self.features_.width))
+                size = max(1000, _BATCH_VALUES // max(self.features_.width, x.shape[1]))
+                batches = _batches(x, targets, weights, size)
                 fit = solve.streaming_lstsq(
                     batches, self.ridge, features=self.features_, intercept=self.fit_intercept
                 )
             else:
                 # Weights of mean 1 make a weight of 2 the same as a repeated row, as scikit-learn expects.
                 options = {"intercept": self.fit_intercept, "equilibrate": False}
-                fit = solve.lstsq(self.features_(x), targets, self.ridge, weights / weights.mean(), **options)
+                design = _features(self.features_, x)
+                fit = solve.lstsq(design, targets, self.ridge, weights / weights.mean(), **options)
         self.coef_, self.intercept_, self.rank_ = np.array(fit.coef).T, np.array(fit.intercept), int(fit.rank)
         self.method_ = fit.method
         return self
@@ -156,13 +186,13 @@ class RandomFeaturesRegressor(RegressorMixin, _Model):
     """Ridge regression on `RandomFeatures`. scikit-learn's `alpha` is rows × `ridge`."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True)
+        x, y = validate_data(self, X, y, **_INPUT, multi_output=True, y_numeric=True)
         return self._fit(x, y, sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predictor(X)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
@@ -172,7 +202,7 @@ class RandomFeaturesClassifier(ClassifierMixin, _Model):
     """The same regression on one-hot labels; the largest output wins."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        x, y = validate_data(self, X, y, dtype=_FLOATS)
+        x, y = validate_data(self, X, y, **_INPUT)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         return self._fit(x, np.eye(len(self.classes_))[labels], sample_weight)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
@@ -41,3 +42,13 @@ def test_a_tall_fit_is_streamed_and_agrees_with_ridge(dtype):
     oracle = Ridge(weights.sum() * model.ridge).fit(z, y, weights)
     assert model.method_ == "gram" and model.coef_.dtype == dtype
     np.testing.assert_allclose(model.coef_, oracle.coef_, atol=1e-9 if dtype == np.float64 else 1e-6)
+
+
+def test_sparse_rows_give_what_dense_ones_do():
+    random = np.random.default_rng(0)
+    x = random.integers(-2, 3, (900, 8)) * (random.random((900, 8)) < 0.5) / 2
+    dense, packed = (
+        RandomFeaturesRegressor(16, random_state=0).fit(rows, x[:, 0]).predict(rows)
+        for rows in (x, sparse.csc_matrix(x))
+    )
+    np.testing.assert_allclose(packed, dense, atol=1e-12)
