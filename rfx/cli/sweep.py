@@ -89,10 +89,8 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
     )
     # A login node may lack the device that the tasks will have.
     device = None if on_login_node else config["device"]
-    sweep = prepare(
-        request, driver.make_runner(plan, request.most_replicates, device, config["memory"]), store
-    )
-    return sweep
+    runner = driver.make_runner(plan, request.most_replicates, device, config["memory"])
+    return prepare(request._replace(elsewhere=on_login_node), runner, store)
 
 
 def _try_results(sweep: Prepared, config: Config) -> None:
@@ -210,7 +208,7 @@ def _on_slurm(sweep: Prepared, config: Config, store: FolderStore, cluster: slur
         )
         if not cluster.wait:
             return
-        slurm.follow(job_id, lambda: _blocks_left(sweep))
+        slurm.follow(cluster, job_id, lambda: _blocks_left(sweep))
         if left := driver.missing(sweep):
             problem = f"Slurm job {job_id} has ended with {len(left)} blocks missing."
             remedy = f"The logs are in {store.folder / 'slurm'}. Run the same command again to finish."

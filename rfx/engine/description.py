@@ -48,6 +48,7 @@ def next_manifest(
     programs: Mapping[str, Program],
     block_size: int,
 ) -> Manifest:
+    """All but the theory, which may be costly, and so waits for the checks on size."""
     whole = growth.whole_grid(base, plan.grid, cells)
     variants, params = _data_variants(plan, cells), growth.shared_params(plan)
     keys = {cell.key for cell in cells}
@@ -90,7 +91,7 @@ def next_manifest(
         git_commit=survives.git_commit if survives else machine.git_commit(),
         inner_axes=[axis for axis in plan.inner_axes if axis in whole.axes],
         claims=claims,
-        theory=_theory_table(plan, whole, [cell for cell in cells if cell.key in programs]),
+        theory={},
         run_digest=base.run_digest if base else identity.digest(repr(essentials))[:16],
         cells=tuple(cells),
         replaced=(*(base.replaced if base else ()), *(cell for cell in stored if cell.key not in keys)),
@@ -134,7 +135,7 @@ def about_to_add(
     )
 
 
-def _theory_table(plan: Plan, whole: Grid, cells: Sequence[StoredCell]) -> dict[str, Theory]:
+def theory_table(plan: Plan, whole: Grid, cells: Sequence[StoredCell]) -> dict[str, Theory]:
     """The trial's known values, and NaN wherever there is no cell or none applies."""
     if plan.declaration.theory is None:
         return {}

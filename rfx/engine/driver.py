@@ -1,7 +1,6 @@
 """The one road from a request to a run: find what is missing, hand it to a runner, and store the draws."""
 
 import dataclasses
-import itertools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from rfx.engine.draws import Draws, Failure, joined
 from rfx.engine.manifest import FORMAT_VERSION, Manifest, Stopping
 from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision, next_stage
-from rfx.engine.preparation import Prepared, Request, prepare
+from rfx.engine.preparation import Prepared, Request, as_tasks, prepare
 from rfx.engine.progress import Progress
 from rfx.engine.run import Run, assemble
 from rfx.engine.runners.runner import Footprint, Runner, Task
@@ -84,12 +83,7 @@ def missing(sweep: Prepared, shard: tuple[int, int] = (0, 1)) -> list[Gap]:
 
 
 def tasks_for(sweep: Prepared, work: Sequence[Gap]) -> list[tuple[Task, list[Gap]]]:
-    groups = [list(group) for key, group in itertools.groupby(work, lambda gap: gap.cell.key)]
-    return [
-        (Task(sweep.plan.cell(group[0].cell.box), [gap.replicates for gap in group]), group)
-        for group in groups
-        if group[0].cell.key not in sweep.failures
-    ]
+    return as_tasks(sweep.plan, work, sweep.failures)
 
 
 def admit(sweep: Prepared, work: Sequence[Gap]) -> Footprint:

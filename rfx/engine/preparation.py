@@ -1,8 +1,9 @@
 """Everything that is checked and decided before a sweep writes or computes its first block."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from rfx._errors import RunError, UsageError, check_choice
@@ -14,8 +15,8 @@ from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision
 from rfx.engine.run import View, placeholder
 from rfx.engine.runners.outputs import check_names, check_same_outputs
-from rfx.engine.runners.runner import Program, Runner, replicate_bytes
-from rfx.engine.status import Targets, gaps, planned
+from rfx.engine.runners.runner import Program, Runner, Task, replicate_bytes
+from rfx.engine.status import Gap, Targets, gaps, planned
 from rfx.engine.store import Store
 
 MOST_BLOCKS = 10**6
@@ -30,6 +31,7 @@ class Request(NamedTuple):
     block_size: int | None
     recompute: bool
     forget_unfinished: bool
+    elsewhere: bool = False  # it is computed on other machines, whose memory is not this one's
 
     @property
     def most_replicates(self) -> int:
@@ -87,7 +89,12 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
             cells[place] = description.new_cell(plan, runner.toolchain, cell, programs.get(cell.key), size)
     manifest = description.next_manifest(plan, request.claims, base, stored, cells, programs, block_size)
     _check_size(manifest, targets, request.most_replicates)
-    if gaps(store, manifest, planned(manifest, targets), verify=False):
+    work = gaps(store, manifest, planned(manifest, targets), verify=False)
+    if not request.elsewhere:
+        runner.screen([task for task, _ in as_tasks(plan, work, failures)])
+    theory = description.theory_table(plan, manifest.grid, [cell for cell in cells if cell.key in programs])
+    manifest = dataclasses.replace(manifest, theory=theory)
+    if work:
         manifest = description.about_to_add(manifest, plan, runner.toolchain, programs, found)
     elif (
         base
@@ -100,6 +107,15 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
     if request.until:  # a mistake in it should show before the work
         placeholder(manifest, view).estimate(request.until.reduction)
     return Prepared(request, plan, runner, store, base, manifest, view, targets, failures, notes)
+
+
+def as_tasks(plan: Plan, work: Sequence[Gap], failed: Container[str]) -> list[tuple[Task, list[Gap]]]:
+    groups = [list(group) for key, group in itertools.groupby(work, lambda gap: gap.cell.key)]
+    return [
+        (Task(plan.cell(group[0].cell.box), [gap.replicates for gap in group]), group)
+        for group in groups
+        if group[0].cell.key not in failed
+    ]
 
 
 def _as_far_as_computed(cells: Sequence[StoredCell], store: Store) -> list[StoredCell]:

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,9 +15,26 @@ from typing import Any
 from rfx._errors import RunError, UsageError, flag, whole_number
 from rfx.engine.progress import Progress
 
-_POLL_SECONDS = 2.0
-_SQUEUE_TRIES = 30
+_LOOK_SECONDS = 2.0  # between two counts of the block files
+# Slurm's manual asks that squeue is not called in a tight loop, as each call loads the controller.
+_FIRST_ASK_SECONDS, _LAST_ASK_SECONDS = 10.0, 60.0
+_SQUEUE_TRIES = 10
 _USERS_SETTINGS = ("SBATCH_", "SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+# An SBATCH_ variable beats the batch script. Most are named after their option; these are the others.
+_VARIABLES = {
+    "time": ["TIMELIMIT"],
+    "mem": ["MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU"],
+    "mem_per_cpu": ["MEM_PER_NODE", "MEM_PER_GPU"],
+    "mem_per_gpu": ["MEM_PER_NODE", "MEM_PER_CPU"],
+    "cpus_per_task": ["CPUS_PER_GPU"],
+    "gpus_per_node": ["GPUS", "GPUS_PER_TASK", "GPUS_PER_SOCKET", "GRES"],
+    "requeue": ["NO_REQUEUE"],
+    "no_requeue": ["REQUEUE"],
+    "bb": ["BURST_BUFFER"],
+    "cpu_freq": ["CPU_FREQ_REQ"],
+    "switches": ["REQ_SWITCH", "WAIT4SWITCH"],
+}
+_ALWAYS_OURS = ("ARRAY_INX", "OUTPUT", "ERROR", "OPEN_MODE", "SIGNAL", "WAIT")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +94,8 @@ class Slurm:
             # Slurm may send the warning a minute early, and it kills a task that has not yet set its handler.
             "signal_delay_s": max(1, min(90, minutes * 60 - 100)),
             "setup": [self.setup] if isinstance(self.setup, str) else [str(line) for line in self.setup],
-            "srun_args": [f"--cpus-per-task={int(self.cpus)}"],  # some releases' srun does not inherit it
+            # Some releases' srun does not inherit the first, and SBATCH_EXPORT=NONE would empty the second.
+            "srun_args": [f"--cpus-per-task={int(self.cpus)}", "--export=ALL"],
             "additional_parameters": {
                 "requeue": True,
                 **{k: v for k, v in self.sbatch.items() if v is not False and v is not None},
@@ -101,8 +120,9 @@ class _Task:
     shard: str
 
     def __call__(self) -> None:
-        # submitit ignores SIGTERM. Finished blocks are on disk, so a cancelled task can end at once.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        # SIGTERM opens a pre-empted job's grace time, and Slurm requeues it only if it outlasts that.
+        # Unlike submitit's handler, this also holds for the worker processes of a Python trial.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         self.work(self.folder, self.request, self.shard)
 
     def checkpoint(self) -> Any:
@@ -136,6 +156,9 @@ def submit(options: Slurm, folder: Path, request: str, work: Callable[[str, str,
         for index in range(int(options.tasks))
     ]
     settings = {name: value for name, value in os.environ.items() if name.startswith(_USERS_SETTINGS)}
+    if overruled := sorted(settings.keys() & _overruled_variables(options)):
+        print(f"Note: The job's own options replace {', '.join(overruled)}.", file=sys.stderr)
+        settings = {name: value for name, value in settings.items() if name not in overruled}
     try:
         with submitit.helpers.clean_env():  # or the variables of an enclosing job would reach the tasks
             os.environ.update(settings)
@@ -144,29 +167,43 @@ def submit(options: Slurm, folder: Path, request: str, work: Callable[[str, str,
         raise UsageError(f"Slurm refused the job. Check the cluster options: {str(error).strip()}") from None
 
 
-def follow(job_id: str, blocks_left: Callable[[], int]) -> None:
+def _overruled_variables(options: Slurm) -> set[str]:
+    parameters = options.parameters()
+    parameters |= parameters["additional_parameters"]
+    given = [name.replace("-", "_") for name, value in parameters.items() if value is not None]
+    names = [*_ALWAYS_OURS, *(one for name in given for one in [name.upper(), *_VARIABLES.get(name, [])])]
+    return {f"SBATCH_{name}" for name in names}
+
+
+def follow(options: Slurm, job_id: str, blocks_left: Callable[[], int]) -> None:
     """Show progress from the block files until no task of the job is left."""
-    left = blocks_left()
+    left, silences = blocks_left(), 0
+    interval, asked = _FIRST_ASK_SECONDS, time.monotonic()
     with Progress(left, unit="blocks") as bar:
         while True:
-            alive, now = _is_alive(job_id), blocks_left()
-            if left:
+            time.sleep(_LOOK_SECONDS)
+            if (now := blocks_left()) != left:
                 bar.advance(left - now)
             left = now
-            if not alive:
+            if time.monotonic() - asked < (interval if left else _FIRST_ASK_SECONDS):
+                continue
+            answer = _squeue(options, job_id)
+            interval, asked = min(2 * interval, _LAST_ASK_SECONDS), time.monotonic()
+            # A busy controller does not mean that the job has ended.
+            silences = silences + 1 if answer.returncode and "Invalid job id" not in answer.stderr else 0
+            if silences == _SQUEUE_TRIES:
+                raise RunError(
+                    f"squeue does not answer ({answer.stderr.strip()}). Job {job_id} may still be running: "
+                    "see rfx status."
+                )
+            if not silences and "task=" not in answer.stdout:
                 return
-            time.sleep(_POLL_SECONDS)
 
 
-def _is_alive(job_id: str) -> bool:
-    for _ in range(_SQUEUE_TRIES):
-        answer = subprocess.run(
-            ["squeue", "--noheader", "--format=%T", f"--jobs={job_id}"], capture_output=True, text=True
-        )
-        if answer.returncode == 0 or "Invalid job id" in answer.stderr:
-            return bool(answer.stdout.strip())
-        time.sleep(_POLL_SECONDS)  # a busy controller does not mean that the job has ended
-    raise RunError(
-        f"squeue does not answer ({answer.stderr.strip()}). Job {job_id} may still be running: see rfx "
-        "status."
-    )
+def _squeue(options: Slurm, job_id: str) -> subprocess.CompletedProcess[str]:
+    # SQUEUE_PARTITION, SQUEUE_STATES and their like would hide a live job.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    command = ["squeue", "--noheader", "--format=task=%i", f"--jobs={job_id}"]
+    if cluster := options.sbatch.get("clusters") or os.environ.get("SBATCH_CLUSTERS"):
+        command.append(f"--clusters={cluster}")
+    return subprocess.run(command, capture_output=True, text=True, env=environment)

@@ -29,7 +29,7 @@ def trial(rng: rfx.Streams, *, batch: np.ndarray, dim: int = 6, correlation: flo
     y = correlation * x + (1 - correlation**2) ** 0.5 * noise
     # The best critic, log p(y | x), for every pairing. Terms in y alone cancel within a row.
     scores = (correlation * y @ x.T - correlation**2 * jnp.sum(x**2, axis=1)[None] / 2) / (1 - correlation**2)
-    inside = np.arange(batch[-1])[:, None] < batch
+    inside = jnp.arange(batch[-1])[:, None] < batch
     odds = jnp.exp(scores - jnp.diagonal(scores)[:, None]) @ inside.astype(float)
     return {
         "contrastive_bound": np.log(batch) - jnp.sum(jnp.log(jnp.where(inside, odds, 1)), axis=0) / batch,

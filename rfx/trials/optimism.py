@@ -27,7 +27,9 @@ def trial(
     sets = signal + shared.amount("noise_sd", noise_sd) * rfx.random.normal(rng["noise"], (3, n))
     fitted = jax.vmap(lambda x: x @ rfx.solve.lstsq(x, sets[0]).coef)(designs)
     training, validation, test = jnp.mean((fitted[None] - sets[:, None]) ** 2, axis=2)
-    best = jnp.argmin(jnp.where(np.arange(candidates[-1]) < candidates[:, None], validation, jnp.inf), axis=1)
+    best = jnp.argmin(
+        jnp.where(jnp.arange(candidates[-1]) < candidates[:, None], validation, jnp.inf), axis=1
+    )
     return {
         "training": training[best],
         "validation": validation[best],

@@ -19,7 +19,7 @@ def trial(
     """One replicate is a whole study: least squares (A) against ridge regression (B) on `seeds` data sets."""
     from scipy.special import stdtrit
 
-    seeds, d = shared.count("seeds", seeds, least=2), shared.count("d", d)
+    seeds, d = shared.count("seeds", seeds, least=2, most=1_000_000), shared.count("d", d)
 
     def risks(key: Array) -> Array:
         rows = jr.normal(key, (shared.count("n", n), d + 1))

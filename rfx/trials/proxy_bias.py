@@ -44,7 +44,7 @@ def trial(
         "noise_sd", noise_sd
     ) * noise
     weights = jnp.where(np.array([0, 0, 1, 0, 1])[:, None], reweighted, 1)
-    first_rows = (np.arange(n[-1]) < n[:, None]).astype(float)
+    first_rows = (jnp.arange(n[-1]) < n[:, None]).astype(float)
     slopes = (first_rows @ (weights * x * y).T) / (first_rows @ (weights * x * x).T)  # weighted least squares
     return {
         "slope": rfx.labelled(slopes, fit=FITS),

@@ -28,7 +28,7 @@ def trial(
     n = shared.count("n", n)
     columns = shared.count("gamma × n, rounded,", np.round(gamma * n))
     # Each gamma has its own target, spread evenly over its own columns: one output for each.
-    beta = (np.arange(columns[-1])[:, None] < columns) * np.sqrt(shared.amount("signal", signal) / columns)
+    beta = (jnp.arange(columns[-1])[:, None] < columns) * np.sqrt(shared.amount("signal", signal) / columns)
     x = rfx.random.normal(rng["data"], (columns[-1], n)).T
     y = x @ beta + shared.amount("noise_variance", noise_variance) ** 0.5 * rfx.random.normal(
         rng["noise"], (n, 1)

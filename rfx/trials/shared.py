@@ -20,6 +20,9 @@ _UNROLLED_CLASSES = 32
 def count(name: str, values: Any, least: int = 1, most: float = np.inf) -> Any:
     """A whole number, or an array of them, as integers."""
     array = np.asarray(values)
+    for value in array.ravel().tolist():
+        if isinstance(value, int | float) and 2**53 < value < np.inf:
+            raise rfx.UsageError(f"{name} cannot be as large as {value:g}: the limit is 2**53.")
     wrong = (
         array
         if array.dtype.kind not in "iuf"

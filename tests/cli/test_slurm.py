@@ -1,7 +1,9 @@
+import os
 import shutil
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import xarray as xr
 from helpers import needs
 
 import rfx
+from rfx.engine import slurm as slurm_module
 from rfx.engine.slurm import Slurm
 
 # Each task waits at its first replicate for as long as the file `hold` exists.
@@ -64,6 +67,14 @@ def configs(cli):
 
 @pytest.mark.slow
 def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
+    exported = {
+        "SBATCH_PARTITION": "nowhere",
+        "SBATCH_COMMENT": "x",
+        "SBATCH_ARRAY_INX": "7",
+        "SBATCH_WAIT": "1",
+    }
+    exported |= {"SBATCH_NO_REQUEUE": "1", "SBATCH_TIMELIMIT": "3", "SBATCH_ACCOUNT": "mine"}
+    exported |= {"SQUEUE_PARTITION": "other", "SQUEUE_STATES": "suspended"}
     (configs / "hold").touch()
     out, comment = "run; $(touch owned)", "cluster.sbatch.comment='a b; $(touch owned)'"
     with subprocess.Popen(
@@ -71,11 +82,14 @@ def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        env=os.environ | exported,
     ) as follower:
         try:
             job = follower.stdout.readline().split()[3]
             until(lambda: len(list(configs.glob("began-*"))) == 4)
-            assert set(slurm("squeue", "-h", "-j", job, "-o", "%k").splitlines()) == {"a b; $(touch owned)"}
+            settings = set(slurm("squeue", "-h", "-j", job, "-o", "%k|%P|%l|%a").splitlines())
+            assert settings == {"a b; $(touch owned)|main|1:00:00|mine"}
+            slurm("scancel", "--signal=TERM", f"{job}_0")  # as at the start of a pre-emption's grace time
             slurm("scontrol", "requeue", f"{job}_1")
             slurm("scancel", f"{job}_2")
             slurm("scancel", "--signal=USR2", f"{job}_3")  # the warning that comes before a time-out
@@ -94,7 +108,8 @@ def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
 
 
 @pytest.mark.slow
-def test_a_python_trial_grows_on_slurm(cli, configs):
+def test_a_python_trial_grows_on_slurm(cli, configs, monkeypatch):
+    monkeypatch.setenv("SBATCH_EXPORT", "NONE")
     (configs / "study.py").write_text(
         "import rfx\ntrial = rfx.trial(backend='python')(lambda rng, a: {'x': a * rng['data'].normal()})"
     )
@@ -128,3 +143,21 @@ def test_options_that_would_break_the_batch_script_are_refused(options):
 
 def test_times_are_slurms():
     assert [Slurm(time=text).parameters()["time"] for text in (90, "1:30:00", "1-00:00:01")] == [90, 90, 1441]
+
+
+def test_squeue_is_asked_seldom_and_its_silence_is_not_an_end(monkeypatch):
+    clock, asked = [0.0], []
+
+    def squeue(command, **_):
+        asked.append(clock[0])
+        is_busy = len(asked) in (3, 4)
+        alive = "task=1_0" if clock[0] < 600 and not is_busy else "CLUSTER: far"
+        return subprocess.CompletedProcess(command, int(is_busy), alive, "Socket timed out" * is_busy)
+
+    fake = types.SimpleNamespace(
+        monotonic=lambda: clock[0], sleep=lambda pause: clock.append(clock.pop() + pause)
+    )
+    monkeypatch.setattr(slurm_module, "time", fake)
+    monkeypatch.setattr(subprocess, "run", squeue)
+    slurm_module.follow(Slurm(), "1", lambda: 5)
+    assert asked == [10, 30, *range(70, 660, 60)]

@@ -18,6 +18,7 @@ class Workload(NamedTuple):
     cost: float  # roughly floating-point operations; the same on every machine
     largest_bytes: int  # of an array that the program makes
     total_bytes: int  # of all its arrays, which is far more than it holds at once
+    held_bytes: int  # of its largest matrix in a product or factorisation, which XLA cannot fuse away
 
 
 def _inner(value: Any) -> Iterator[Any]:
@@ -29,15 +30,18 @@ def _inner(value: Any) -> Iterator[Any]:
 
 
 def workload(jaxpr: Any) -> Workload:
-    cost, largest, total = 0.0, 0, 0
+    cost, largest, total, held = 0.0, 0, 0, 0
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         size = max((math.prod(getattr(var.aval, "shape", ())) for var in equation.outvars), default=0)
         largest, total = max(largest, 8 * size), total + 8 * size
+        if name == "dot_general" or name in FACTORISATIONS:
+            held = max(held, *(var.aval.size * var.aval.dtype.itemsize for var in equation.invars))
         if parts := [workload(inner) for inner in _inner(list(equation.params.values()))]:
             trips = equation.params.get("length", _LOOP_TRIPS if name == "while" else 1)
             cost += trips * (min if name == "cond" else sum)(part.cost for part in parts)
             largest = max(largest, *(part.largest_bytes for part in parts))
+            held = max(held, *(part.held_bytes for part in parts))
             total += sum(part.total_bytes for part in parts)
         elif name == "dot_general":
             shape = equation.invars[0].aval.shape
@@ -46,7 +50,7 @@ def workload(jaxpr: Any) -> Workload:
             cost += factorisation_cost(equation)
         else:
             cost += _OPERATION + size * (_RANDOM_ELEMENT if name in ("random_bits", "sort") else _ELEMENT)
-    return Workload(cost, largest, total)
+    return Workload(cost, largest, total, held)
 
 
 def factorisation_cost(equation: Any) -> float:

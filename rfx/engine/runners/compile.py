@@ -173,6 +173,13 @@ def ran_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or "resource_exhausted" in text or "out of memory" in text
 
 
+def over_budget(needed: str, budget: int) -> str:
+    return (
+        f"One replicate needs {needed}, and the budget is {format_bytes(budget)}: raise memory=, or make the "
+        "replicate smaller."
+    )
+
+
 def compile_cell(cell: TracedCell, resources: Resources, replicates: int, batch: int | None) -> Compiled:
     """Compile for that many replicates, shrinking the batch until the compiler's count of bytes fits."""
     batch, devices = batch or _largest_batch(cell, resources, replicates), len(resources.devices)
@@ -192,10 +199,7 @@ def compile_cell(cell: TracedCell, resources: Resources, replicates: int, batch:
             names = tuple(sorted(cell.quantities))
             return Compiled(executable, names, batch, share, devices, threads, shared + threads * each)
         if batch == 1:
-            raise UsageError(
-                f"One replicate needs {format_bytes(shared + each)}, and the budget is "
-                f"{format_bytes(resources.memory)}: raise memory=, or make the replicate smaller."
-            )
+            raise UsageError(over_budget(format_bytes(shared + each), resources.memory))
         fitting = batch * max(resources.memory - shared, 0) / (resources.threads * each)
         if resources.is_one_cpu:
             batch = power_of_two_below(min(batch / 2, fitting))

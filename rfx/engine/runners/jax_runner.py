@@ -19,7 +19,7 @@ from rfx.engine.draws import Draws, Environment, Failure, joined
 from rfx.engine.plan import Cell, Plan
 from rfx.engine.progress import Progress
 from rfx.engine.runners import analysis
-from rfx.engine.runners.compile import Compiled, on_devices, ran_out_of_memory
+from rfx.engine.runners.compile import Compiled, on_devices, over_budget, ran_out_of_memory
 from rfx.engine.runners.devices import Resources
 from rfx.engine.runners.programs import KEPT, Programs, Variant
 from rfx.engine.runners.runner import Chunks, Footprint, Program, Task, after, singly
@@ -28,6 +28,8 @@ from rfx.engine.runners.tracing import operands
 # A kill loses a chunk on each core. But each call gets fresh memory, whose first touch is slow.
 _CHUNK_SECONDS = 2.5
 _FIRST_BATCHES = 4  # in a chunk, until one has been timed
+# A matrix this many times the budget is refused without asking the compiler, which would take long over it.
+_HOPELESS = 16
 
 
 class JaxRunner:
@@ -62,6 +64,17 @@ class JaxRunner:
         return [
             (task, self._programs.compiling(task.cell, self._variant(task))) for task in ranked[:1] + doubtful
         ]
+
+    def screen(self, tasks: Sequence[Task]) -> None:
+        known, budget = [self._programs.known(task.cell) for task in tasks], self._resources.memory
+        for task, one in zip(tasks, known, strict=True):
+            if one.least_bytes > _HOPELESS * budget:
+                where = f"At {task.cell.name}: " if len(tasks) > 1 else ""
+                raise UsageError(
+                    where + over_budget(f"at least {machine.format_bytes(one.least_bytes)}", budget)
+                )
+        if self._plan.declaration.theory and any(one.most_bytes > _HOPELESS * budget for one in known):
+            self.admit(tasks)
 
     def anticipate(self, tasks: Sequence[Task]) -> None:
         self._largest(tasks)

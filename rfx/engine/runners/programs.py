@@ -36,6 +36,7 @@ Item = TypeVar("Item")
 class Known(NamedTuple):
     program: Program
     most_bytes: int
+    least_bytes: int
     has_effects: bool
 
 
@@ -79,6 +80,11 @@ class Programs:
         if (signature := _signature(cell)) not in self._known:
             try:
                 self._known[signature] = self._examine(cell)
+            except MemoryError as error:
+                refusal = UsageError(
+                    f"The trial runs out of memory as it is traced ({error}): make it smaller."
+                )
+                self._known[signature] = Failure.of(cell.name, refusal)
             except Exception as error:
                 if cell.inputs:  # say, the trial branches on its lengthscale
                     self._needs_values.add(signature)
@@ -133,7 +139,7 @@ class Programs:
             work.cost / analysis.SECOND_COST,
             "the trial calls code that JAX cannot see" if fingerprint.calls_out else None,
         )
-        return Known(program, work.total_bytes, fingerprint.prints)
+        return Known(program, work.total_bytes, work.held_bytes, fingerprint.prints)
 
     def _trace(self, cell: Cell, *, quick: bool) -> TracedCell:
         # JAX keeps what it has traced and lowered for thousands of shapes: megabytes for each cell.

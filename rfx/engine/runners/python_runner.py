@@ -81,6 +81,9 @@ class PythonRunner:
         digest = identity.code_digest(self._plan.trial)
         return Program(digest, outcome.layouts, outcome.streams, seconds, "it is plain Python", unrepeatable)
 
+    def screen(self, tasks: Sequence[Task]) -> None:
+        """The memory of a Python trial cannot be known beforehand."""
+
     def anticipate(self, tasks: Sequence[Task]) -> None:
         """The workers are running already, from describing the cells."""
 

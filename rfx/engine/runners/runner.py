@@ -41,6 +41,9 @@ class Runner(Protocol):
 
     def describe(self, cells: Sequence[Cell]) -> list[Program | Failure]: ...
 
+    def screen(self, tasks: Sequence[Task]) -> None:
+        """Refuse, at little cost, cells that are far too large."""
+
     def anticipate(self, tasks: Sequence[Task]) -> None:
         """Begin in the background whatever `admit` will wait for."""
 
