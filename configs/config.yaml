@@ -21,6 +21,8 @@ until: null
 seed: 0
 dtype: float64
 block_size: null
+where: null # keep only the replicates that succeeded
+select: null # tune over some axes
 reductions: [mean]
 claims: {}
 figure: {}

@@ -1,6 +1,7 @@
-"""Normal draws that are quicker on a CPU than JAX's own, and do not depend on its global flags."""
+"""Random draws that are quicker on a CPU than JAX's own, and do not depend on its global flags."""
 
 import math
+import warnings
 from typing import Any
 
 import jax
@@ -9,10 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from rfx import _threefry
-from rfx._errors import UsageError
+from rfx._errors import UsageError, check_choice
 from rfx._numerics import polynomial, require_key
 
-__all__ = ["normal"]
+__all__ = ["normal", "uniform"]
+
+_SOBOL_DIMENSIONS = 21201
 
 # The normal quantile is (2p − 1) times this rational function of w = −log(4p(1 − p)), lowest power first.
 # It was fitted at 60 digits, to a relative 7e-17 for p from 2⁻⁵³ to 1 − 2⁻⁵³. One piece needs no branch.
@@ -32,31 +35,75 @@ _DENOMINATOR = (
 # fmt: on
 
 
-def normal(key: Array, shape: tuple[int, ...] = (), dtype: Any = float) -> Array:
+def normal(key: Array, shape: tuple[int, ...] = (), dtype: Any = float, *, sampler: str = "iid") -> Array:
     """Standard normal draws; in float64 they equal `jax.random.normal`'s to about ten digits.
 
     Unlike JAX's, the float32 draws are the same numbers at lower precision, and a draw with more rows
-    always begins with the draw with fewer.
+    always begins with the draw with fewer. `sampler` is as in `uniform`.
     """
     require_key(key)
-    return _normal(key, tuple(shape), jax.dtypes.canonicalize_dtype(dtype))
+    return _normal(key, tuple(shape), jax.dtypes.canonicalize_dtype(dtype), sampler)
 
 
-@jax.jit(static_argnums=(1, 2))
-def _normal(key: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    return normal_quantile(uniform(key, shape, dtype))
+@jax.jit(static_argnums=(1, 2, 3))
+def _normal(key: Array, shape: tuple[int, ...], dtype: Any, sampler: str) -> Array:
+    return normal_quantile(uniform(key, shape, dtype, sampler=sampler))
 
 
-def uniform(key: Array, shape: tuple[int, ...], dtype: Any = float) -> Array:
-    """Uniform draws strictly inside (0, 1)."""
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
+def uniform(key: Array, shape: tuple[int, ...] = (), dtype: Any = float, *, sampler: str = "iid") -> Array:
+    """Uniform draws strictly inside (0, 1).
+
+    Every row is a row of independent uniforms, so a mean over the rows is unbiased. `sampler` can make the
+    rows depend on each other, so that this mean varies less. SEs over replicates stay valid.
+
+    Args:
+        sampler: "iid"; "antithetic", where each odd row is 1 minus the row before; or "sobol", for scrambled
+            Sobol points, which are most even in powers of two.
+    """
+    shape, dtype = tuple(shape), jax.dtypes.canonicalize_dtype(dtype)
+    check_choice("sampler", sampler, ("iid", "antithetic", "sobol"))
+    if dtype not in (jnp.float32, jnp.float64):
+        raise UsageError(f"Draws are float32 or float64, not {dtype}.")
+    if sampler != "iid":
+        if not shape or not all(shape):
+            raise UsageError(f"The {sampler} sampler spreads out rows, so it needs a shape such as (64,).")
+        return (_rfx_antithetic if sampler == "antithetic" else _rfx_sobol)(key, shape, dtype)
     high, low = words(key, shape)
     if dtype == jnp.float32:
         return ((high >> 9).astype(dtype) + 0.5) * 2.0**-23
-    if dtype != jnp.float64:
-        raise UsageError(f"Draws are float32 or float64, not {dtype}.")
     mantissa = (high.astype(jnp.uint64) << 20) | (low >> 12).astype(jnp.uint64)
     return _from_bits(mantissa | np.uint64(1023 << 52)) - (1 - 2.0**-53)
+
+
+# A sweep finds these two by name in a traced trial, and then says in the contracts that they were used.
+@jax.jit(static_argnums=(1, 2))
+def _rfx_antithetic(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    half = uniform(key, (-(-shape[0] // 2), *shape[1:]), dtype)
+    return jnp.stack([half, 1 - half], axis=1).reshape(-1, *shape[1:])[: shape[0]]
+
+
+@jax.jit(static_argnums=(1, 2))
+def _rfx_sobol(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    return sobol(key, shape[0], math.prod(shape[1:]), dtype).reshape(shape)
+
+
+def sobol(key: Array, rows: int, dim: int, dtype: np.dtype) -> Array:
+    """Sobol points under a random linear scramble and digital shift (Matoušek 1998)."""
+    from scipy.stats import qmc
+
+    if dim > _SOBOL_DIMENSIONS:
+        raise UsageError(f"Sobol points have at most {_SOBOL_DIMENSIONS} dimensions: use sampler='iid'.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # SciPy prefers powers of two, but any prefix is unbiased
+        plain = (qmc.Sobol(dim, scramble=False, bits=32).random(rows) * 2.0**32).astype(np.uint32)
+    noise, _ = words(key, (33, 1, dim))
+    digits = jnp.broadcast_to(noise[32], (rows, dim))
+    for place in range(31, 31 - rows.bit_length(), -1):  # the plain points' lower bits are all zero
+        bit = np.uint32(1 << place)
+        column = bit | (noise[place] & (bit - np.uint32(1)))
+        digits = digits ^ jnp.where(jnp.asarray(plain) & bit > 0, column, np.uint32(0))
+    kept = 32 if dtype == jnp.float64 else 23
+    return ((digits >> (32 - kept)).astype(dtype) + 0.5) * 2.0**-kept
 
 
 def words(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

@@ -17,6 +17,7 @@ params:
   ridge: 0.0
   label_noise: 0.0
   kernel_limit: true
+  # n_validation: 200 also scores each fit on that many further rows, to tune on
 
 reductions: [median]
 
@@ -38,9 +39,12 @@ claims:
   streams:
     features: the frozen random features, nested across widths
     noise: the noise in the training targets
+    validation_noise: the noise in the validation targets
   quantities:
     test_error: {label: test error (0-1), meaning: the share of test rows that are misclassified, within: a tie counts as an error}
     test_loss: {label: test loss, meaning: the squared error on test rows, within: &squared "summed over outputs, mean over rows"}
+    validation_error: {label: validation error (0-1), meaning: the share of validation rows that are misclassified}
+    validation_loss: {label: validation loss, meaning: the squared error on validation rows, within: *squared}
     train_loss: {label: training loss, meaning: the squared error on the training rows, within: *squared}
     loo_loss: {label: leave-one-out loss, meaning: the exact leave-one-out squared error, within: *squared}
     coef_norm: {label: coefficient norm, meaning: the norm of the coefficients of features scaled for their own width, within: Euclidean over all outputs}

@@ -10,13 +10,13 @@ grid:
 params:
   sigma: 1.0
   function: log # concave; or square, which is convex
-  estimators: [plugin] # and jackknife, second_order
+  estimators: [plugin] # and jackknife, second_order, multilevel
   coverage: false # also record whether each delta-method 95% interval holds the target
 
 reductions:
-  - {kind: bias, quantity: &estimators ["plugin?", "jackknife?", "second_order?"], truth: target}
+  - {kind: bias, quantity: &estimators ["plugin?", "jackknife?", "second_order?", "multilevel?"], truth: target}
   - {kind: variance, quantity: *estimators}
-  - {kind: mse, quantity: *estimators, truth: target, when: [jackknife, second_order]}
+  - {kind: mse, quantity: *estimators, truth: target, when: [jackknife, second_order, multilevel]}
   - {kind: proportion, quantity: &covers ["plugin_covers?", "jackknife_covers?", "second_order_covers?"]}
 
 claims:
@@ -27,10 +27,13 @@ claims:
   objective: function_of_mean
   streams:
     data: the batch, whose first draws serve the smaller sizes
+    level: how many times the multilevel estimator doubles its batch
+    more_data: the draws of that doubled batch
   quantities:
     plugin: {label: plug-in, meaning: the function of the batch mean}
     jackknife: {label: jackknife, meaning: its jackknife correction; at batch 1 the plug-in}
     second_order: {label: second order, meaning: its correction by half the curvature times the mean's variance; at batch 1 the plug-in}
+    multilevel: {label: multilevel, meaning: its unbiased correction by one random doubling of the batch; on average it takes 5.4 batches of draws}
     plugin_covers: {label: plug-in, meaning: &interval whether the estimate ± t × the delta-method SE holds the target; at batch 1 that is a point}
     jackknife_covers: {label: jackknife, meaning: *interval}
     second_order_covers: {label: second order, meaning: *interval}

@@ -77,8 +77,8 @@ def _parquet(content: bytes, name: str) -> pd.DataFrame:
 def _workbook(content: bytes, name: str, options: Options) -> Table:
     needs_extra("excel", "openpyxl")
     try:
-        book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
-        sheets = book.parse(None, header=None, dtype=object, na_filter=False)
+        stream = io.BytesIO(content)
+        sheets = pd.read_excel(stream, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except (zipfile.BadZipFile, KeyError, ValueError, OSError) as error:
         raise UsageError(f"{name} is not a plain .xlsx workbook ({error}): save it as CSV.") from None
     filled = [title for title, frame in sheets.items() if not frame.empty] or [*sheets][:1]

@@ -1,18 +1,15 @@
-"""From a resolved config to the library's objects."""
+"""Checking a resolved config."""
 
-import dataclasses
 import inspect
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-import rfx
-from rfx._errors import UsageError, check_choice, imported, listed
+from rfx._errors import UsageError, check_choice, listed
 from rfx.cli.yaml_files import CONFIGS, GROUPS, read_yaml
 from rfx.engine.axes import axis_values
 from rfx.engine.settings import flattened
-from rfx.reduce import Reduction
 
 _MAPPINGS = ("grid", "params", "data", "features", "cluster", "claims", "figure", "until")
 _PATH_OPTIONS = ("path", "test_path", "y", "test_x", "test_y")
@@ -64,57 +61,3 @@ def check_required(prefix: str, function: Any, options: Mapping[str, Any]) -> No
             and name not in options
         ):
             raise UsageError(f"{prefix}{name} is needed: set it.")
-
-
-def reductions(entries: Any, quantities: list[str]) -> list[Reduction]:
-    """Each entry is a kind, or a mapping with `kind`, its options, and `quantity` (by default, every one)."""
-    built = []
-    for entry in listed(entries):
-        options = dict(entry) if isinstance(entry, Mapping) else {"kind": entry}
-        kind, label, names = (
-            options.pop("kind", None),
-            options.pop("label", None),
-            options.pop("quantity", quantities),
-        )
-        if "when" in options and not set(listed(options.pop("when"))) & set(quantities):
-            continue
-        check_choice("kind of reduction", kind, [name for name in rfx.reduce.__all__ if name.islower()])
-        maker = getattr(rfx.reduce, kind)
-        for option in options:
-            check_choice(
-                f"option of {kind}:",
-                option,
-                [
-                    name
-                    for name in ("quantity", "label", "when", *inspect.signature(maker).parameters)
-                    if name != "name"
-                ],
-            )
-        check_required(f"The {kind} reduction's ", maker, options)
-        if "function" in options:
-            options["function"] = imported(f"the function of {kind}", options["function"])
-        if "baseline" in options:
-            options["baseline"] = rfx.load(options["baseline"])
-        for name in map(str, listed(names)):
-            if not name.endswith("?") or name[:-1] in quantities:
-                one = maker(name=name.removesuffix("?"), **options)
-                built.append(dataclasses.replace(one, label=str(label)) if label else one)
-    names = [f"{one.label} of {one.quantity}" for one in built]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise UsageError(
-            f"The reductions hold the {repeated[0]} twice: remove one, or give it another label."
-        )
-    if not built:
-        raise UsageError("There are no reductions: give at least one, as in reductions=[mean].")
-    return built
-
-
-def precision(options: Mapping[str, Any]) -> Any:
-    if not options:
-        return None
-    options = dict(options)
-    if absent := [name for name in ("quantity", "se", "max_replicates") if name not in options]:
-        raise UsageError(f"until needs {', '.join(absent)}; it has {', '.join(options)}.")
-    se, cap = options.pop("se"), options.pop("max_replicates")
-    (reduction, *_) = reductions([{"kind": "mean", **options, "quantity": str(options["quantity"])}], [])
-    return rfx.Precision(reduction, se=se, max_replicates=cap)

@@ -101,6 +101,12 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         type=float,
         help="the level of the estimator's own intervals (default: 0.95)",
     )
+    sub.add_argument(
+        "--bounds",
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the columns of the estimator's own interval, in place of one from --se",
+    )
     sub.add_argument("--level", type=float, help="the level of the Monte Carlo intervals (default: 0.95)")
     sub.add_argument(
         "--missing",

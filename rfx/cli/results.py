@@ -10,7 +10,7 @@ from typing import Any
 import rfx
 from rfx._errors import UsageError
 from rfx._files import write_text
-from rfx.cli import experiment
+from rfx.cli.reductions import derivations, reductions
 from rfx.engine.identity import digest
 from rfx.engine.store import RESULT_FILES
 from rfx.reduce._estimate import Estimate
@@ -30,11 +30,17 @@ def check_vacant(folder: Path, names: Sequence[str]) -> None:
         raise UsageError(f"{folder} already holds {', '.join(taken)}: choose another --out, or remove them.")
 
 
+def derived(run: "rfx.Run", config: Mapping[str, Any]) -> "rfx.Run":
+    """The run as the config's `where` and `select` leave it."""
+    run = run._origin or run
+    for derivation in derivations(config):
+        run = run._derived(derivation(run._sample))
+    return run
+
+
 def estimates_of(run: "rfx.Run", config: Mapping[str, Any]) -> list[Estimate]:
-    return [
-        run.estimate(one)
-        for one in experiment.reductions(config["reductions"], list(run.manifest["quantities"]))
-    ]
+    run = derived(run, config)
+    return [run.estimate(one) for one in reductions(config["reductions"], list(run.manifest["quantities"]))]
 
 
 def write_results(
@@ -52,7 +58,7 @@ def write_results(
     drawing = digest(repr([shown, config["figure"], run.manifest["theory"], rfx.__version__]))
     record, figure = folder / ".drawn", None
     if redraw or not record.exists() or record.read_text("utf-8") != _as_drawn(drawing, folder):
-        figure = rfx.plot.figure(estimates, theory=run.theory, **config["figure"])
+        figure = rfx.plot.figure(estimates, theory=derived(run, config).theory, **config["figure"])
     folder.mkdir(parents=True, exist_ok=True)
     tables.write_estimates(estimates, folder)
     if figure:
@@ -67,6 +73,9 @@ def _as_drawn(drawing: str, folder: Path) -> str:
 
 def print_results(estimates: Sequence[Estimate], folder: Path) -> None:
     print(tables.compact(estimates))
+    for choices in tables.choices(estimates):
+        print(f"\n{tables.commonest(choices)}")
     if warnings := [text for estimate in estimates for text in estimate.warnings]:
         print("\nWarnings:", *warnings, sep="\n  ")
-    print(f"\nIn {folder}: {', '.join(RESULT_FILES)}")
+    files = [*RESULT_FILES, tables.CHOICES_FILE] if tables.choices(estimates) else RESULT_FILES
+    print(f"\nIn {folder}: {', '.join(files)}")

@@ -28,6 +28,7 @@ def _config(folder: Path, replacement: str | None = None) -> dict[str, Any]:
         if "reductions" not in given:
             raise UsageError(f"{replacement} has no key `reductions`.")
         config |= {"reductions": given["reductions"], "figure": given.get("figure")}
+        config |= {key: given[key] for key in ("where", "select") if key in given}
     config = experiment.checked(config)
     experiment.extend_import_path(config)
     return config

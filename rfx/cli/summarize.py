@@ -18,6 +18,7 @@ from rfx._labels import one_spelling
 from rfx._tables.read import read_table
 from rfx._tables.table import Options, Table
 from rfx.cli import experiment, results
+from rfx.cli.reductions import derivations, reductions
 from rfx.cli.yaml_files import read_yaml
 from rfx.contract.columns import RESERVED
 from rfx.engine.store import RESULT_FILES
@@ -43,17 +44,27 @@ def summarize(options: argparse.Namespace) -> None:
         word for entry in options.by for word in ([entry] if entry in table.columns else entry.split(","))
     ]
     axes = list(dict.fromkeys(table.find(word, "--by") for word in words))
-    custom = read_yaml(Path(options.reductions)).get("reductions") if options.reductions else None
+    custom = read_yaml(Path(options.reductions)) if options.reductions else {}
+    custom = {key: custom.get(key) for key in ("where", "select", "reductions")}
+    given["bounds"] = options.bounds and [table.find(name, "--bounds") for name in options.bounds]
     errors = table.numbers(given["se"], required=True) if given["se"] else None
     if errors is not None and (negative := errors < 0).any():
         raise UsageError(f"{table.where(negative)}: a standard error cannot be negative. Check --se.")
-    columns = [name for name in given.values() if isinstance(name, str)]
+    # A truth that is also a setting is read from its axis.
+    columns = [
+        name
+        for role, name in given.items()
+        if isinstance(name, str) and (name not in axes or role in ("estimate", "se"))
+    ]
+    columns += given["bounds"] or []
     sample = _sample(table, list(dict.fromkeys(columns)), _mentioned(custom, table), axes, options)
     for note in table.notes:
         print(f"Note: {note}", file=sys.stderr)
-    entries = _usual(sample, given, axes, options) if options.reductions is None else custom
+    entries = _usual(sample, given, axes, options) if options.reductions is None else custom["reductions"]
+    for derivation in derivations(custom):
+        sample = derivation(sample)
     experiment.extend_import_path({})
-    estimates = [one.apply(sample) for one in experiment.reductions(entries, [given["estimate"]])]
+    estimates = [one.apply(sample) for one in reductions(entries, [given["estimate"]])]
     coverage = next((estimate for estimate in estimates if estimate.reduction.kind == "coverage"), None)
     figure = (
         _zip_plot(sample, coverage)
@@ -69,7 +80,7 @@ def summarize(options: argparse.Namespace) -> None:
 def _check_all_used(options: argparse.Namespace) -> None:
     given = [
         name
-        for name in ("df", "nominal", "level", "truth", "reference")
+        for name in ("df", "nominal", "level", "truth", "reference", "bounds")
         if getattr(options, name) is not None
     ]
     if options.reductions and given:
@@ -206,8 +217,10 @@ def _usual(
         )
         against = {"against": {axes[0]: labels[options.reference or next(iter(labels))]}}
         wanted |= {"precision_gain": against, "difference": {**against, "paired": True}}
+    if bounds := given["bounds"]:
+        wanted |= {"coverage": truth and {**truth, "bounds": bounds}, "power": {"bounds": bounds}}
     return [
-        {"kind": kind, "level": level, **settings}
+        {"kind": kind, "quantity": given["estimate"], "level": level, **settings}
         for kind, settings in wanted.items()
         if settings is not None
     ]

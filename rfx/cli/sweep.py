@@ -11,6 +11,7 @@ from rfx.cli import experiment, results
 from rfx.cli.compile_cache import compile_cache
 from rfx.cli.dry_run import print_plan
 from rfx.cli.inputs import trial_inputs
+from rfx.cli.reductions import precision
 from rfx.cli.yaml_files import dump_yaml, read_yaml
 from rfx.engine import driver, identity, machine, slurm
 from rfx.engine.grid import Grid
@@ -81,7 +82,7 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
     )
     request = driver.make_request(
         plan,
-        until=experiment.precision(config["until"]),
+        until=precision(config),
         **{
             key: config[key]
             for key in ("replicates", "claims", "block_size", "recompute", "forget_unfinished")

@@ -15,6 +15,8 @@ COLUMNS = (
     "nonfinite",
     "warning",
 )
+# Details that are columns too, of an estimate that has them.
+FAILURE_RATE, POINTWISE_LEVEL = "failure_rate", "pointwise_level"
 RESERVED = frozenset([REPLICATE, *COLUMNS])
 
 

@@ -10,6 +10,16 @@ from rfx.contract.claims import Claims
 UNDECLARED = "undeclared"
 FIELDS = ("target", "estimator", "reduction", "validity", "boundary", "population", "variation", "seeds")
 _CONTEXT = ("objective", "distributions", "construct", "measurement", "threats", "datasheet")
+_OPTIMISTIC = (
+    "OPTIMISTIC: the choice saw the reported draws, so the value is biased and the interval too short"
+)
+_POINTWISE = (
+    "Intervals are pointwise: they do not cover all cells at once, and the best-looking cell's estimate is "
+    "optimistic"
+)
+_SIMULTANEOUS = (
+    "A band covers the cells that were computed, not the curve between them, nor other bands at once"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +88,16 @@ class Randomness:
     doubts: tuple[str, ...] = ()  # what could not be proved about the draws, in sentences
 
 
+class Step(NamedTuple):
+    """How a run was derived from another, in words for the contract."""
+
+    condition: str  # which continues the target
+    record: str
+    boundary: str
+    chosen_by: str | None = None  # the quantity that chose among cells, within the reported replicates
+    is_pooled: bool = False
+
+
 class Wording(NamedTuple):
     """A reduction's part of the contract. `{q}` stands for the quantity, and `{n}` for the count."""
 
@@ -96,24 +116,32 @@ def derive(
     axes: Sequence[str],
     claims: Claims,
     randomness: Randomness | None,
+    steps: Sequence[Step] = (),
+    *,
+    optimistic: bool = False,
+    band: str | None = None,
 ) -> Contract:
     declared = claims.get("quantities", {}).get(quantity, {})
     objective = declared.get("objective", claims.get("objective"))
     own = Wording(*(text.replace("{n}", count).replace("{q}", quantity) for text in wording))
     fixed = _listed(randomness.fixed if randomness else ())
     stopping = randomness.stopping if randomness else None
+    conditions = [step.condition for step in steps]
+    if fixed:
+        conditions.append(f"conditional on the one held draw of {fixed}")
     within = declared.get("within")
     streams = claims.get("streams", {})
     # Each field is (derived sentences, declared sentences, whether a declaration is expected).
     parts: dict[str, tuple[list[Any], list[Any], bool]] = {
         "target": (
-            [own.target + (f", conditional on the one held draw of {fixed}" if fixed else "")],
+            [", ".join([own.target, *conditions])],
             [declared.get("meaning") and f"Here {quantity} is: {declared['meaning']}"],
             False,
         ),
-        "estimator": ([own.estimator], [], False),
+        "estimator": ([own.estimator, band], [], False),
         "reduction": (
             [
+                *(step.record for step in steps),
                 f"Over the replicate axis, with denominator {own.denominator}",
                 axes and f"Each cell of {_listed(axes)} is reduced by itself",
                 stopping and _stopping_rule(stopping),
@@ -136,9 +164,9 @@ def derive(
             [
                 own.boundary,
                 fixed and f"It does not hold for another draw of {fixed}, whose variation is not in the SE",
-                axes
-                and "Intervals are pointwise: they do not cover all cells at once, and the best-looking "
-                "cell's estimate is optimistic",
+                optimistic and _OPTIMISTIC,
+                *(step.boundary for step in steps),
+                axes and (_SIMULTANEOUS if band else _POINTWISE),
                 objective and _objective_boundary(objective),
             ],
             [claims.get("boundary")],
@@ -197,9 +225,13 @@ def _seeds(randomness: Randomness, count: str) -> str:
 
 def _stopping_rule(rule: Mapping[str, Any]) -> str:
     outcome = "was reached" if rule["reached"] else "was NOT reached"
+    limits = [] if rule["se"] is None else [f"{rule['se']:g}"]
+    if rule.get("relative"):
+        limits.append(f"{100 * rule['relative']:g}% of its value")
     return (
         f"Stopping rule: replicates were added until every SE of the {rule['reduction']} of "
-        f"{rule['quantity']} was at most {rule['se']:g}, up to {rule['max_replicates']}; it was checked at "
+        f"{rule['quantity']} was at most {' or '.join(limits)}, up to {rule['max_replicates']}; it was "
+        "checked at "
         f"{', '.join(map(str, rule['stages']))} and {outcome}"
     )
 

@@ -65,12 +65,16 @@ class Dataset:
         """What the reader noticed, such as a column that looks like an identifier."""
         return self._about.notes
 
-    def room(self, n_train: int = 0) -> tuple[int, int]:
-        """The most training rows that a split can have, and the most test rows beside `n_train` of them."""
+    def room(self, n_train: int = 0, n_validation: int = 0) -> tuple[int, int]:
+        """The most training rows that a split can have, and the most test rows beside these others."""
         if self.test_x is not None:
-            return len(self.x), len(self.test_x)
-        usable = len(self.x) - (self._largest_group - 1)
+            return len(self.x) - n_validation, len(self.test_x)
+        usable = len(self.x) - n_validation - self._spare(n_validation)
         return usable - 1, usable - n_train
+
+    def _spare(self, n_validation: int) -> int:
+        """Rows that go unused, so that no group lies on both sides of a border."""
+        return (self._largest_group - 1) * (2 if n_validation else 1)
 
     def split(self, key: Array, n_train: int, n_test: int) -> Split:
         """Disjoint training and test rows, with any scaling fitted on the training rows alone.
@@ -78,31 +82,42 @@ class Dataset:
         With a separate test pool, the test rows are its first `n_test`, whatever the key. With one key,
         fewer training rows are a prefix of more.
         """
+        return self._split(key, n_train, n_test, 0)
+
+    def validation(self, key: Array, n_train: int, n_test: int, n_validation: int) -> tuple[Array, Array]:
+        """Inputs and targets of further rows, apart from both sides of `split(key, n_train, n_test)`.
+
+        They come from the training pool, and are scaled as the test rows are. They change no split.
+        """
+        return self._split(key, n_train, n_test, whole_number("n_validation", n_validation))[2:]
+
+    def _split(self, key: Array, n_train: int, n_test: int, n_validation: int) -> Split:
+        """The training rows, with the validation rows if there are any, or else with the test rows."""
         n_train, n_test = whole_number("n_train", n_train), whole_number("n_test", n_test)
-        most_train, most_test = self.room(n_train)
-        if n_train > most_train or n_test > most_test:
-            have = (
-                f"{len(self.x):,} rows"
-                if self.test_x is None
-                else f"{len(self.x):,} training and {most_test:,} test rows"
-            )
-            spare = f", of which {self._largest_group - 1} are kept spare so that no group is split" * (
-                self._largest_group > 1
-            )
-            raise UsageError(
-                f"n_train={n_train} and n_test={n_test} need more rows than the data has ({have}{spare}): "
-                "lower them."
-            )
+        self._check_room(n_train, n_test, n_validation)
         pool = self if jnp.result_type(float) == np.float64 else self._for_float32()
         x, y = jnp.asarray(pool.x), jnp.asarray(pool.y)
-        if self.test_x is not None:
-            train = _without_replacement(key, len(x), n_train)
-            test_x, test_y = jnp.asarray(pool.test_x[:n_test]), jnp.asarray(pool.test_y[:n_test])
+        train, held = self._rows(key, n_train, n_test if self.test_x is None else 0, n_validation)
+        if self.test_x is None or n_validation:
+            held_x, held_y = x[held], y[held]
         else:
-            train, test = self._disjoint(key, n_train, n_test)
-            test_x, test_y = x[test], y[test]
-        (x, test_x), (y, test_y) = self._inputs(x[train], test_x), self._targets(y[train], test_y)
-        return Split(x, y, test_x, test_y)
+            held_x, held_y = jnp.asarray(pool.test_x[:n_test]), jnp.asarray(pool.test_y[:n_test])
+        (x, held_x), (y, held_y) = self._inputs(x[train], held_x), self._targets(y[train], held_y)
+        return Split(x, y, held_x, held_y)
+
+    def _check_room(self, n_train: int, n_test: int, n_validation: int) -> None:
+        most_train, most_test = self.room(n_train, n_validation)
+        if n_train <= most_train and n_test <= most_test:
+            return
+        asked = f"n_train={n_train}, n_validation={n_validation}" if n_validation else f"n_train={n_train}"
+        have = f"{len(self.x):,} rows"
+        if self.test_x is not None:
+            have = f"{len(self.x):,} training and {most_test:,} test rows"
+        if spare := self._spare(n_validation):
+            have += f", of which {spare} are kept spare so that no group is split"
+        raise UsageError(
+            f"{asked} and n_test={n_test} need more rows than the data has ({have}): lower them."
+        )
 
     def _for_float32(self) -> "Dataset":
         """The same data once standardised, but with no column that rounding to float32 would ruin."""
@@ -114,13 +129,15 @@ class Dataset:
             y, test_y = _scaling.within_float32(y, test_y, y.shape[1], rescale=False)
         return dataclasses.replace(self, x=x, y=y, test_x=test_x, test_y=test_y)
 
-    def _disjoint(self, key: Array, n_train: int, n_test: int) -> tuple[Array, Array]:
+    def _rows(self, key: Array, n_train: int, n_test: int, n_validation: int) -> tuple[Array, Array]:
         if self.groups is None:
-            rows = _without_replacement(key, len(self.x), n_train + n_test)
-            return rows[n_test:], rows[:n_test]
-        group_rank, row_rank = (jr.permutation(part, len(self.x)) for part in jr.split(key))
-        rows = jnp.lexsort((row_rank, group_rank[self.groups]))
-        return rows[::-1][:n_train], rows[:n_test]
+            rows = _without_replacement(key, len(self.x), n_test + n_train + n_validation)
+            train, start = rows[n_test:][:n_train], n_test + n_train
+        else:
+            group_rank, row_rank = (jr.permutation(part, len(self.x)) for part in jr.split(key))
+            rows = jnp.lexsort((row_rank, group_rank[self.groups]))
+            train, start = rows[::-1][:n_train], n_test + self._spare(0)
+        return train, rows[start:][:n_validation] if n_validation else rows[:n_test]
 
     def _inputs(self, x: Array, test_x: Array) -> tuple[Array, Array]:
         x, test_x = x.astype(float) / self._divisor, test_x.astype(float) / self._divisor
@@ -169,7 +186,8 @@ def _without_replacement(key: Array, size: int, count: int) -> Array:
     own row, unless an earlier step had the same partner and left there what its own place held.
     """
     steps = jnp.arange(count, dtype=jnp.int32)
-    partners = jr.randint(key, (count,), steps, size, jnp.int32)
+    with jax.threefry_partitionable(True):  # or a longer shuffle would not begin with a shorter one
+        partners = jr.randint(key, (count,), steps, size, jnp.int32)
     # A place holds what the last step to pick it held, and so on back to a place that none picked.
     last_to_pick = (
         jnp.full(count, -1, jnp.int32).at[partners].max(jnp.where(partners > steps, steps, -1), mode="drop")

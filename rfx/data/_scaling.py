@@ -1,5 +1,6 @@
 """Centring and scaling on the training rows, whatever a column's size or offset."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,12 +17,14 @@ def _unit(rows: Array) -> Array:
     return jnp.ldexp(jnp.ones((), rows.dtype), jnp.clip(exponent, limits.minexp + 2, limits.maxexp - 3))
 
 
+@jax.jit
 def centred(y: Array, test_y: Array) -> tuple[Array, Array]:
     unit = _unit(y)
     mean = unit * jnp.mean(y / unit, axis=0, keepdims=True)
     return y - mean, test_y - mean
 
 
+@jax.jit(static_argnames=("measured", "scale"))
 def standardised(x: Array, test_x: Array, measured: int, *, scale: bool) -> tuple[Array, Array]:
     """Gaps get the training mean. With `scale`, the first `measured` columns get mean 0 and SD 1."""
     unit = _unit(x)

@@ -34,7 +34,7 @@ class Teacher:
         """The noiseless targets, with shape (rows, 1)."""
         return _FUNCTIONS[self.function][0](jnp.sum(x, axis=1, keepdims=True) / math.sqrt(self.dim))
 
-    def room(self, n_train: int = 0) -> tuple[int, int]:
+    def room(self, n_train: int = 0, n_validation: int = 0) -> tuple[int, int]:
         return 2**31, 2**31
 
     def split(self, key: Array, n_train: int, n_test: int) -> Split:
@@ -46,6 +46,10 @@ class Teacher:
             for part, shape in zip(jr.split(key), shapes, strict=True)
         )
         return Split(x, self(x), test_x, self(test_x))
+
+    def validation(self, key: Array, n_train: int, n_test: int, n_validation: int) -> tuple[Array, Array]:
+        """Inputs and targets of further rows, independent of `split(key, n_train, n_test)`."""
+        return self.split(jr.fold_in(key, 2), 1, whole_number("n_validation", n_validation))[2:]
 
     def claims(self) -> dict[str, Any]:
         return {

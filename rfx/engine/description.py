@@ -65,6 +65,12 @@ def next_manifest(
         claims = base.claims
     else:
         claims = merged(claims, _side_by_side({name: data.claims() for name, data in variants.items()}))
+    for sampler in sorted({name for program in programs.values() for name in program.samplers}):
+        sentence = (
+            f"A replicate may draw {sampler}, which depend on each other; the SE is over whole replicates."
+        )
+        if sentence not in claims.get("validity", ""):
+            claims = merged(claims, {"validity": sentence})
     return Manifest(
         format_version=FORMAT_VERSION,
         created=base.created if base else datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from rfx.contract.claims import Claims
 from rfx.engine.axes import with_infinities
@@ -29,7 +29,8 @@ class Theory(TypedDict):
 class Stopping(TypedDict):
     reduction: str
     quantity: str
-    se: float
+    se: float | None
+    relative: NotRequired[float]
     max_replicates: int
     stages: list[int]
     reached: bool

@@ -9,15 +9,27 @@ from rfx._errors import UsageError, real_number, whole_number
 from rfx.engine.manifest import Stopping
 from rfx.engine.run import Run
 from rfx.reduce import Reduction
+from rfx.reduce._estimate import Estimate
+from rfx.reduce._intervals import z_quantile
+
+_FEWEST, _FEWEST_CONSTANT = 30, 100  # replicates
+_MOST_LOPSIDED = 1.15  # the ratio of an interval's two sides
+_MARGIN = 8  # over √n, two relative SEs of a variance, for draws of kurtosis 17
+_SHAKY = ("too_few", "few_units", "skewed", "heavy_tail", "uneven_weights")  # warnings on the SE itself
 
 
 @dataclasses.dataclass(frozen=True)
 class Precision:
-    """For `sweep(until=)`: add replicates until every cell's SE is at most `se`, up to a cap."""
+    """For `sweep(until=)`: add replicates until every cell's SE is small enough, up to a cap.
+
+    Small enough is at most `se`, or at most `relative` times the estimate's size; given both, either will do.
+    It never stops while an event has yet to occur, or while the interval needs more replicates to hold.
+    """
 
     reduction: Reduction
     _: dataclasses.KW_ONLY
-    se: float
+    se: float | None = None
+    relative: float | None = None
     max_replicates: int
 
     def __post_init__(self) -> None:
@@ -25,29 +37,50 @@ class Precision:
             raise UsageError(
                 f"Precision takes a reduction, such as rfx.reduce.mean('risk'), not {self.reduction!r}."
             )
-        real_number("until.se", self.se, above=0)
+        if self.se is None and self.relative is None:
+            raise UsageError("until needs se, or relative for an SE as a share of the estimate.")
+        for name, limit in (("se", math.inf), ("relative", 1)):
+            if getattr(self, name) is not None:
+                real_number(f"until.{name}", getattr(self, name), above=0, below=limit)
         object.__setattr__(self, "max_replicates", whole_number("until.max_replicates", self.max_replicates))
+
+
+def shortfall(precision: Precision, estimate: Estimate) -> np.ndarray:
+    """For each cell, how many times its replicates it seems to need. At most 1 is enough."""
+    value, count, faults = estimate.value.values, estimate.replicates.values, estimate._faults
+    allowed = np.maximum(precision.se or 0, (precision.relative or 0) * np.abs(value))
+    # The SE of a few events is small by luck, which the interval's longer side allows for.
+    shorter, longer = np.sort([value - estimate.low.values, estimate.high.values - value], axis=0)
+    se = np.maximum(estimate.se.values, longer / z_quantile(estimate.reduction.level))
+    with np.errstate(all="ignore"):
+        needed = np.where(se == 0, 0, (se / allowed) ** 2 * (1 + _MARGIN / np.sqrt(count)))
+    is_shaky = (count < _FEWEST) | np.any([faults.get(code, count < 0) for code in _SHAKY], axis=0)
+    if "skewed" in faults:  # such draws look most precise just while they lack their largest values
+        is_shaky |= longer > _MOST_LOPSIDED * shorter
+    # Draws that all say "no" or all say "yes" show no SE at all. Other constants are believed in the end.
+    awaits_event = faults.get("constant", False) & (np.isin(value, (0, 1)) | (count < _FEWEST_CONSTANT))
+    needed = np.where(is_shaky, np.maximum(needed, 2), needed)
+    return np.where(awaits_event | np.isnan(needed), np.inf, needed)
+
+
+def next_count(count: int, needed: float, most: int) -> int:
+    return min(most, math.ceil(count * min(4, max(1.25, 1.1 * needed))))
 
 
 def next_stage(precision: Precision, run: Run, stages: list[int]) -> tuple[int | None, Stopping]:
     """The replicate count to try next, or None to stop; and the rule so far, for the manifest."""
     estimate, count = run.estimate(precision.reduction), run.manifest["replicates"]
-    # An SE from a handful of draws, or from draws that never differed, is small only by luck.
-    lucky = (
-        any("too few" in text or "constant" in text for text in estimate.warning.values.ravel())
-        and count < 100
-    )
-    worst = float(np.max(estimate.se.values[estimate.replicates.values > 0]))
-    reached = worst <= precision.se and not lucky
+    needed = float(shortfall(precision, estimate)[estimate._is_tried].max())
     rule: Stopping = {
         "reduction": precision.reduction.label,
         "quantity": estimate.quantity,
         "se": precision.se,
         "max_replicates": precision.max_replicates,
         "stages": list(dict.fromkeys([*stages, count])),
-        "reached": reached,
+        "reached": needed <= 1,
     }
-    if reached or count >= precision.max_replicates or bool(estimate.nonfinite.any()):
+    if precision.relative:
+        rule["relative"] = precision.relative
+    if needed <= 1 or count >= precision.max_replicates or bool(estimate.nonfinite.any()):
         return None, rule
-    growth = min(4, max(1.25, 1.1 * (worst / precision.se) ** 2)) if math.isfinite(worst) else 4
-    return min(precision.max_replicates, math.ceil(count * growth)), rule
+    return next_count(count, needed, precision.max_replicates), rule

@@ -36,6 +36,7 @@ def replay(
     With `jit=False` the trial sees concrete values, so `print` and `breakpoint` work inside it. A loaded run
     needs its `data` again, its `trial` if that cannot be imported, and any `params` that JSON cannot hold.
     """
+    run = run._origin or run
     replicate = whole_number("replicate", replicate, 0, run.draws.sizes[REPLICATE] - 1)
     plan = _plan(run, trial, params, data)
     if not (cells := _cells_with(run, plan, replicate)):

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import html
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,8 @@ from rfx.engine.store import FolderStore, MemoryStore, Store
 from rfx.reduce import Reduction
 from rfx.reduce._estimate import Estimate
 from rfx.reduce._sample import Sample
+from rfx.reduce._select import select
+from rfx.reduce._where import where
 
 if TYPE_CHECKING:
     from rfx.engine.plan import Plan
@@ -68,6 +70,7 @@ class Run:
     _stored: Manifest
     _view: View
     _plan: "Plan | None"  # kept for `rfx.replay`, if this process made the run
+    _origin: "Run | None" = None  # the run as it was computed, if `where` or `select` made this one
 
     @property
     def draws(self) -> xr.Dataset:
@@ -79,12 +82,58 @@ class Run:
         """The trial's known values over the grid: NaN where they do not apply."""
         return self._sample.theory
 
-    def estimate(self, reduction: Reduction) -> Estimate:
+    @property
+    def choices(self) -> pd.DataFrame:
+        """What won in the last `select`: a row for each cell and winner, with its `replicates` and `share`.
+
+        A value is "any" along an axis that made no difference, and "none" where a score was NaN.
+        """
+        if not self._sample.choices:
+            raise UsageError("Only a run that select has made has choices.")
+        return self._sample.choices[-1]
+
+    def estimate(self, reduction: Reduction, *, simultaneous: str | Sequence[str] = ()) -> Estimate:
+        """With `simultaneous`, the intervals form a band that holds at all values of those axes at once."""
         if not isinstance(reduction, Reduction):
             raise UsageError(
                 f"estimate takes a reduction, such as rfx.reduce.mean('risk'), not {reduction!r}."
             )
-        return reduction.apply(self)
+        return reduction.apply(self, simultaneous=simultaneous)
+
+    def where(self, condition: str | Sequence[str] = (), *, finite: str | Sequence[str] = ()) -> "Run":
+        """A run of only those replicates, cell by cell, in which a method succeeded.
+
+        Its estimates are conditional on that, and give each cell's `failure_rate`. A comparison uses the
+        replicates that both sides kept. Replicates in which a Python trial raised are always dropped.
+
+        Args:
+            condition: quantities that must be true, such as "converged".
+            finite: quantities that must be neither NaN nor infinite.
+        """
+        return self._derived(where(self._sample, condition, finite))
+
+    def select(self, *, over: str | Sequence[str], by: str, how: str = "within", best: str = "min") -> "Run":
+        """A run without the axes `over`, whose draws are those of the cell where `by` is best.
+
+        `choices` tells what won. An estimate of what the choice saw is marked optimistic.
+
+        Args:
+            how: "within" chooses in each replicate, as on a validation set. "split" chooses on the mean of
+                the even replicates, and keeps the odd ones. "pooled" chooses on the mean of all.
+            best: "min" or "max". A tie goes to the first in the grid.
+        """
+        return self._derived(select(self._sample, over, by, how, best))
+
+    def _derived(self, sample: Sample) -> "Run":
+        changes = {
+            "grid": {
+                axis: values for axis, values in self.manifest["grid"].items() if axis in sample.draws.dims
+            },
+            "steps": [step.record for step in sample.steps],
+        }
+        return dataclasses.replace(
+            self, manifest={**self.manifest, **changes}, _sample=sample, _origin=self._origin or self
+        )
 
     def _facts(self) -> dict[str, str]:
         manifest = self.manifest
@@ -98,7 +147,7 @@ class Run:
             "streams": streams or "none",
             "computed": f"seed {manifest['seed']}, {manifest['dtype']}, on {'; '.join(manifest['devices'])}",
             "folder": str(self.folder or "none (in memory)"),
-        }
+        } | {f"step {place}": step.record for place, step in enumerate(self._sample.steps, 1)}
 
     def __repr__(self) -> str:
         return "\n".join(["Run", *(f"  {name + ':':<12}{text}" for name, text in self._facts().items())])
@@ -152,9 +201,10 @@ def assemble(
     if done < asked.sum():
         warnings.append(f"incomplete run: {done:,} of {asked.sum():,} replicates of all cells are done.")
     if (stopping := public["stopping"]) and not stopping["reached"]:
-        warnings.append(
-            f"precision not reached: the cap of {stopping['max_replicates']:,} replicates came first."
-        )
+        cause = f"the cap of {stopping['max_replicates']:,} replicates came first"
+        if stopping["stages"][-1] < stopping["max_replicates"]:
+            cause = "it was interrupted, or some draws were not finite"
+        warnings.append(f"precision not reached: {cause}.")
     varied = tuple(name for name in public["streams"] if name not in manifest.fixed)
     randomness = Randomness(
         manifest.seed,
@@ -186,6 +236,8 @@ def assemble(
         tuple(warnings),
         _raised(errors),
         masks,
+        manifest.defaults | public["params"],
+        _where_raised(found, view, present.shape),
     )
     return Run(public, store.folder, done == asked.sum(), errors, sample, manifest, view, plan)
 
@@ -250,11 +302,20 @@ def _errors(found: Gathered, view: View) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[REPLICATE, *view.axes, "error"])
 
 
+def _where_raised(found: Gathered, view: View, shape: tuple[int, ...]) -> xr.DataArray | None:
+    if not found.errors:
+        return None
+    raised = np.zeros(shape, bool)
+    raised[tuple(np.transpose(list(found.errors)))] = True
+    return _over_grid(raised, view, {})
+
+
 def _raised(errors: pd.DataFrame) -> tuple[str, ...]:
     if errors.empty:
         return ()
     ((commonest, count),) = collections.Counter(errors.iloc[:, -1]).most_common(1)
     return (
-        f"The trial raised in {len(errors):,} replicates, whose draws are NaN; run.errors lists them. "
+        f"The trial raised in {len(errors):,} replicates, whose draws are NaN; run.errors lists them, and "
+        "where() drops them. "
         f"The commonest error ({count:,}) was {commonest}",
     )

@@ -1,22 +1,17 @@
 """Rows of standard normals, drawn independently or spread more evenly than chance would."""
 
 import math
-import warnings
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import jax.random as jr
-import numpy as np
 from jax import Array
 
 from rfx import random
-from rfx._errors import UsageError
 
 SAMPLERS = ("iid", "orthogonal", "hadamard", "sobol")
 # In fewer dimensions, three Hadamard rounds give directions that are visibly not uniform.
 _SMALLEST_HADAMARD = 64
-_SOBOL_DIMENSIONS = 21201
 
 
 def normal_rows(key: Array, sampler: str, rows: int, dim: int, extra: int) -> tuple[Array, Array]:
@@ -25,7 +20,7 @@ def normal_rows(key: Array, sampler: str, rows: int, dim: int, extra: int) -> tu
     Fewer rows are always a prefix of more rows.
     """
     if sampler == "sobol":
-        points = random.normal_quantile(_sobol(key, rows, dim + extra))
+        points = random.normal_quantile(random.sobol(key, rows, dim + extra, jnp.result_type(float)))
         return points[:, :dim], points[:, dim:]
     draw = {"iid": _independent, "orthogonal": _orthogonal, "hadamard": _hadamard}[sampler]
     return draw(jr.fold_in(key, 0), rows, dim), random.normal(jr.fold_in(key, 1), (rows, extra))
@@ -69,22 +64,3 @@ def _walsh_hadamard(blocks: Array) -> Array:
     factors = [jnp.asarray(hadamard(n), blocks.dtype) for n in (left, size // left)]
     mixed = jnp.einsum("ai,bj,cijd->cabd", *factors, blocks.reshape(count, left, -1, dim))
     return mixed.reshape(blocks.shape) / math.sqrt(size)
-
-
-def _sobol(key: Array, rows: int, dim: int) -> Array:
-    """Sobol points under a random linear scramble and digital shift (Matoušek 1998)."""
-    from scipy.stats import qmc
-
-    if dim > _SOBOL_DIMENSIONS:
-        raise UsageError(f"Sobol points have at most {_SOBOL_DIMENSIONS} dimensions: use sampler='iid'.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # SciPy prefers powers of two, but any prefix is unbiased
-        plain = (qmc.Sobol(dim, scramble=False, bits=32).random(rows) * 2.0**32).astype(np.uint32)
-    noise, _ = random.words(key, (33, 1, dim))
-    digits: Any = jnp.broadcast_to(noise[32], (rows, dim))
-    for place in range(31, 31 - rows.bit_length(), -1):  # the plain points' lower bits are all zero
-        bit = np.uint32(1 << place)
-        column = bit | (noise[place] & (bit - np.uint32(1)))
-        digits = digits ^ jnp.where(jnp.asarray(plain) & bit > 0, column, np.uint32(0))
-    kept = 32 if jnp.result_type(float) == jnp.float64 else 23
-    return ((digits >> (32 - kept)).astype(float) + 0.5) * 2.0**-kept

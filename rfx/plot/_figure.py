@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from rfx._errors import UsageError
 from rfx._files import atomic
+from rfx.contract.columns import FAILURE_RATE
 from rfx.plot._lines import draw_lines, draw_scatter
 from rfx.plot._map import draw_map
 from rfx.plot._panel import Panel, as_panel, matching, unmarked_warnings
@@ -120,12 +121,15 @@ def _caption(shown: Sequence[Estimate]) -> str:
     def joined(words: Any, between: str) -> str:
         return between.join(dict.fromkeys(words))
 
-    counts = sorted({int(count) for e in shown for count in e.replicates.values.ravel() if count})
+    counts = sorted({int(count) for e in shown for count in e.replicates.values.ravel() if count}) or [0]
     reductions = joined((e.reduction.label.replace("_", " ") for e in shown), " / ")
     replicates = joined((f"{count:,}" for count in (counts[0], counts[-1])), " to ")
     levels = joined((f"{e.reduction.level * 100:g}%" for e in shown), " / ")
+    kinds_of_band = joined(
+        (f"simultaneous (over {e._band})" if e._band else "pointwise" for e in shown), " / "
+    )
     text = (
-        f"Shown: the {reductions} over {replicates} replicates. Bands and bars: pointwise {levels} "
+        f"Shown: the {reductions} over {replicates} replicates. Bands and bars: {kinds_of_band} {levels} "
         "confidence intervals, not the spread of replicates."
     )
     if counts == [1]:
@@ -141,6 +145,11 @@ def _caption(shown: Sequence[Estimate]) -> str:
         text += f" Circled, or × where there is no value: {'; '.join(circled)}."
     if "constant draws" in kinds:
         text += " Some cells have constant draws, and so no band."
+    if conditions := joined((step.condition for e in shown for step in e._steps), "; "):
+        text += f" Estimates are {conditions}."
+    rates = [float(e.details[FAILURE_RATE].max()) for e in shown if FAILURE_RATE in e.details.data_vars]
+    if rates:
+        text += f" Up to {100 * max(rates):.3g}% of a cell's replicates were dropped."
     if any("conditional on the one held draw" in e.contract.target for e in shown):
         text += " Conditional on one draw of the held streams."
     return text

@@ -87,7 +87,7 @@ def unmarked_warnings(estimate: Estimate) -> list[str]:
 def fields(estimate: Estimate, labels: Mapping[str, Any]) -> xr.Dataset:
     parts = {name: getattr(estimate, name) for name in ("value", "low", "high")}
     flagged = estimate.warning.copy(data=~np.isin(estimate.warning.values, unmarked_warnings(estimate)))
-    parts |= {"flagged": flagged, "drawn": estimate.replicates > 0}
+    parts |= {"flagged": flagged, "drawn": estimate.replicates.copy(data=estimate._is_tried)}
     return xr.Dataset({name: selected(array, labels) for name, array in parts.items()})
 
 

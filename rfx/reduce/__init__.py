@@ -5,11 +5,14 @@ Pass one to `run.estimate`, or call its `apply` on an array. `level` is the inte
 
 from rfx.reduce._basic import interquartile_mean, mean, median, proportion, quantile, sd, statistic, variance
 from rfx.reduce._compare import difference, precision_gain
+from rfx.reduce._control import controlled_mean
+from rfx.reduce._coverage import coverage, power
 from rfx.reduce._dependent import clustered_mean, sequence_mean
 from rfx.reduce._reduction import Reduction
 from rfx.reduce._select import selected
-from rfx.reduce._simulation import bias, coverage, empirical_se, model_se, mse, power, relative_bias, rmse
-from rfx.reduce._smooth import controlled_mean, function_of_mean, ratio
+from rfx.reduce._simulation import bias, empirical_se, model_se, mse, relative_bias, rmse
+from rfx.reduce._smooth import function_of_mean, ratio
+from rfx.reduce._weighted import importance_mean, log_mean_exp
 
 __all__ = [
     "Reduction",
@@ -20,7 +23,9 @@ __all__ = [
     "difference",
     "empirical_se",
     "function_of_mean",
+    "importance_mean",
     "interquartile_mean",
+    "log_mean_exp",
     "mean",
     "median",
     "model_se",

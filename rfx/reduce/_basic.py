@@ -11,16 +11,16 @@ from rfx._files import plain
 from rfx.contract.contract import Wording
 from rfx.reduce import _intervals
 from rfx.reduce._intervals import Summary
-from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._recipe import Recipe
+from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Sample
 
-STUDENT = "SE = SD/√{n}, with Student's t interval"
-FINITE_VARIANCE = (
-    "Their variance is finite; the interval is exact for normal draws, and else as the count grows"
-)
-FINITE_KURTOSIS = (
-    "Their fourth moment is finite; the interval is approximate, and too short for few skewed draws"
-)
+FOR_SKEW = "lengthened on the side of any skew"
+STUDENT = f"SE = SD/√{{n}}, with Student's t interval, {FOR_SKEW}"
+_UNSEEN = "Outliers too rare to be in the sample cannot be detected"
+FINITE_VARIANCE = f"Their variance is finite, and the interval is approximate. {_UNSEEN}"
+FINITE_KURTOSIS = f"Their fourth moment is finite, and the interval is approximate. {_UNSEEN}"
+ENOUGH_FOR_SQUARES = 100  # replicates; fewer cannot show whether a second moment's interval holds
 WILSON = "SE = √(p(1 − p)/{n}), with Wilson's interval"
 
 
@@ -31,7 +31,7 @@ def on_draws(
 
 
 def mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The mean, with Student's t interval."""
+    """The mean, with Student's t interval, lengthened on the side to which the draws are skewed."""
     wording = Wording(
         "The expected value of {q}",
         f"The sample mean; {STUDENT}",
@@ -44,7 +44,7 @@ def mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
 def _spread(word: str, estimator: str) -> Wording:
     return Wording(
         f"The {word} of {{q}} between replicates",
-        f"{estimator}; its SE uses the sample's fourth moment, and the interval is Bonett's",
+        f"{estimator}; its SE uses the sample's fourth moment, and the interval is Bonett's, {FOR_SKEW}",
         "{n} − 1",
         FINITE_KURTOSIS,
         "This is the spread of single replicates, not the uncertainty of their mean",
@@ -54,7 +54,9 @@ def _spread(word: str, estimator: str) -> Wording:
 def variance(name: str | None = None, *, level: float = 0.95) -> Reduction:
     """The variance between replicates. Its SE does not assume normality."""
     wording = _spread("variance", "The unbiased sample variance")
-    return reduction("variance", name, level, on_draws(_intervals.variance, wording, moments=4, enough=20))
+    return reduction(
+        "variance", name, level, on_draws(_intervals.variance, wording, moments=4, enough=ENOUGH_FOR_SQUARES)
+    )
 
 
 def sd(name: str | None = None, *, level: float = 0.95) -> Reduction:
@@ -64,7 +66,7 @@ def sd(name: str | None = None, *, level: float = 0.95) -> Reduction:
         return _intervals.square_root(_intervals.variance(level, x))
 
     wording = _spread("standard deviation", "The root of the unbiased sample variance")
-    return reduction("sd", name, level, on_draws(summarise, wording, moments=4, enough=20))
+    return reduction("sd", name, level, on_draws(summarise, wording, moments=4, enough=ENOUGH_FOR_SQUARES))
 
 
 def _order_statistic(word: str, q: float) -> Callable[[Sample, str], Recipe]:
@@ -76,7 +78,7 @@ def _order_statistic(word: str, q: float) -> Callable[[Sample, str], Recipe]:
         f"The {word} is not the mean, which may be far from it or infinite",
     )
     summarise = functools.partial(_intervals.quantile, q=q)
-    return on_draws(summarise, wording, moments=0, enough=2, orders_infinities=True)
+    return on_draws(summarise, wording, moments=0, enough=2, orders=True)
 
 
 def median(name: str | None = None, *, level: float = 0.95) -> Reduction:
@@ -99,7 +101,7 @@ def interquartile_mean(name: str | None = None, *, level: float = 0.95) -> Reduc
         "The interval is approximate, and needs no moments",
         "It ignores both tails, so it says nothing of the mean or of rare failures",
     )
-    recipe = on_draws(_intervals.interquartile_mean, wording, moments=0, enough=8, orders_infinities=True)
+    recipe = on_draws(_intervals.interquartile_mean, wording, moments=0, enough=8, orders=True)
     return reduction("interquartile_mean", name, level, recipe)
 
 
@@ -144,18 +146,26 @@ def statistic(
         for index in range(resamples):
             replicas[:, index] = [function(row) for row in x[:, generator.integers(count, size=count)]]
         low, high = np.quantile(replicas, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")
-        return Summary(value, _intervals.sd_of(replicas), low, high)
+        # The ties of a median's replicas make a skew of their own, which says nothing of its interval.
+        is_smooth = (np.diff(np.sort(replicas), axis=1) > 0).mean(axis=1) > 0.9
+        skew = np.where(is_smooth, _intervals.skew_of_mean(replicas) * np.sqrt(resamples), 0)
+        summary = _intervals.skewed_student(value, _intervals.sd_of(replicas), count - 1, level, skew)
+        # The replicas' own skew is noisy, which the warning must not mistake for the statistic's.
+        faults = {"skewed": np.abs(skew) > _intervals.MOST_SKEW + np.sqrt(6 / resamples)}
+        low = np.where(is_smooth & (skew < 0), np.fmin(low, summary.low), low)
+        high = np.where(is_smooth & (skew > 0), np.fmax(high, summary.high), high)
+        return summary._replace(low=low, high=high, faults=faults)
 
     wording = Wording(
         f"The value of {plain(function)} on the distribution of {{q}}",
         f"That function of the sample; SE and percentile interval from {resamples} resamples with seed "
-        f"{seed}",
+        f"{seed}, {FOR_SKEW}",
         "the function's own, on {n} replicates",
         "The function is smooth in the distribution: the bootstrap fails for extremes such as the maximum",
         "The interval is not corrected for the statistic's bias",
     )
     suffix = getattr(function, "__name__", "").strip("<>")
-    recipe = on_draws(summarise, wording, enough=30)
+    recipe = on_draws(summarise, wording, enough=ENOUGH_FOR_SQUARES)
     return reduction(
         "statistic", name, level, recipe, suffix, function=function, resamples=resamples, seed=seed
     )

@@ -9,9 +9,10 @@ import xarray as xr
 from rfx._errors import UsageError
 from rfx.contract.contract import Wording
 from rfx.reduce import _intervals
-from rfx.reduce._basic import FINITE_VARIANCE, STUDENT
+from rfx.reduce._basic import ENOUGH_FOR_SQUARES, FINITE_KURTOSIS, FINITE_VARIANCE, FOR_SKEW, STUDENT
 from rfx.reduce._intervals import Summary
-from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._recipe import Recipe
+from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import REPLICATE, Sample, as_sample, select
 from rfx.reduce._tails import heavy_tails
 
@@ -19,17 +20,16 @@ from rfx.reduce._tails import heavy_tails
 class _Side(NamedTuple):
     draws: xr.DataArray
     present: xr.DataArray
+    tried: xr.DataArray  # also the draws that `where` dropped
     words: str
 
 
 def _side(sample: Sample, name: str, labels: Mapping[str, Any] | None) -> _Side:
     draws, labels = sample.quantity(name), labels or {}
     place = "".join(f" at {axis}={label}" for axis, label in labels.items())
-    return _Side(
-        select(draws, labels, among=draws),
-        select(sample.where_present(name), labels, among=draws),
-        name + place,
-    )
+    parts = (draws, sample.where_present(name), sample.where_tried(name))
+    draws, present, tried = (select(part, labels, among=draws) for part in parts)
+    return _Side(draws, present, tried, name + place)
 
 
 def _sides(
@@ -47,8 +47,8 @@ def _sides(
     if second is sample and other in (None, name) and len(against) == 1 and not set(against) & set(at or {}):
         ((axis, label),) = against.items()  # a cell is not compared with itself
         rest = {axis: [value for value in first.draws[axis].values.tolist() if value != label]}
-        present = first.present.sel(rest) if axis in first.present.dims else first.present
-        first = first._replace(draws=first.draws.sel(rest), present=present)
+        draws, present, tried = (part.sel(rest) if axis in part.dims else part for part in first[:3])
+        first = _Side(draws, present, tried, first.words)
     for axis in set(first.draws.dims) & set(reference.draws.dims) - {REPLICATE}:
         if set(first.draws[axis].values.tolist()) != set(reference.draws[axis].values.tolist()):
             raise UsageError(
@@ -86,17 +86,22 @@ def _welch(level: float, x: np.ndarray, is_second: np.ndarray) -> Summary:
         (share / total) ** 2 / (side.shape[1] - 1) for share, side in zip(shares, sides, strict=True)
     )
     value = sides[0].mean(axis=1) - sides[1].mean(axis=1)
-    summary = _intervals.student(
+    skews = [
+        _intervals.skew_of_mean(side) * (share / total) ** 1.5
+        for side, share in zip(sides, shares, strict=True)
+    ]
+    summary = _intervals.skewed_student(
         value,
         np.sqrt(total),
         np.where(total > 0, degrees, 1),
         level,
+        np.nan_to_num(skews[0] - skews[1]),
         sd_first=spreads[0],
         sd_second=spreads[1],
         variance_removed=np.zeros(len(x)),
     )
     indices, heavy = zip(*(heavy_tails(side, 2) for side in sides), strict=True)
-    faults = {"heavy_tail": heavy[0] | heavy[1], "constant": total == 0}
+    faults = {**summary.faults, "heavy_tail": heavy[0] | heavy[1], "constant": total == 0}
     faults["too_few"] = np.full(len(x), min(side.shape[1] for side in sides) < 5)
     return summary._replace(details={**summary.details, "tail_index": np.fmin(*indices)}, faults=faults)
 
@@ -133,15 +138,18 @@ def difference(
         elsewhere = "" if baseline is None else " in the baseline"
         if baseline is not None and (theirs := second.randomness):
             elsewhere += f" (seed {theirs.seed}; held streams: {', '.join(theirs.fixed) or 'none'})"
+        if baseline is not None:
+            elsewhere += "".join(f", {step.condition}" for step in second.steps)
         target = f"The expected value of {first.words}, less that of {reference.words}{elsewhere}"
         boundary = "An interval that holds 0 does not show that the two are equal"
-        warnings = () if baseline is None else second.warnings
+        warnings = () if baseline is None else second.warnings + second.optimism([other or name])
+        is_filtered = sample.dropped is not None or second.dropped is not None
         if paired or not reason:
             grounds = "as declared" if reason else "as seed, streams and dtype agree"
             wording = Wording(
                 target,
                 f"Paired, {grounds}: the mean difference; {STUDENT}",
-                "{n} pairs",
+                "{n} pairs" + (", those of which both sides were kept" if is_filtered else ""),
                 FINITE_VARIANCE,
                 boundary,
             )
@@ -160,18 +168,23 @@ def difference(
                 wording,
                 watched=np.subtract,
                 present=first.present & reference.present,
+                tried=first.tried & reference.tried if is_filtered else None,
                 warnings=warnings,
             )
         wording = Wording(
             target,
-            f"Welch's comparison, as {reason}: the difference of the two means, with Satterthwaite's t",
+            f"Welch's comparison, as {reason}: the difference of the two means, with Satterthwaite's t, "
+            f"{FOR_SKEW}",
             "each side's own count, of {n} draws in all",
             f"The two sides are independent. {FINITE_VARIANCE}",
             boundary,
         )
         x, is_second = _end_to_end(first.draws, reference.draws)
         present = _end_to_end(first.present, reference.present)[0]
-        return Recipe([x, is_second], _welch, wording, moments=0, present=present, warnings=warnings)
+        tried = _end_to_end(first.tried, reference.tried)[0] if is_filtered else None
+        return Recipe(
+            [x, is_second], _welch, wording, moments=0, present=present, tried=tried, warnings=warnings
+        )
 
     options = {"other": other, "at": at, "against": against, "paired": paired}
     source = None if baseline is None else str(getattr(baseline, "folder", None) or "draws in memory")
@@ -199,28 +212,36 @@ def precision_gain(
 
     def summarise(level: float, x: np.ndarray, y: np.ndarray) -> Summary:
         count, ours, theirs = np.float64(x.shape[1]), _intervals.sd_of(x), _intervals.sd_of(y)
-        products = (x - x.mean(axis=1, keepdims=True)) * (y - y.mean(axis=1, keepdims=True))
-        correlation = products.sum(axis=1) / (count - 1) / (ours * theirs)
-        ratio, log_se = (theirs / ours) ** 2, 2 * np.sqrt(np.maximum(1 - correlation**2, 0) / (count - 1))
-        ends = _intervals.student(np.log(ratio), log_se, count - 2, level)[2:4]
-        normal = [_intervals.normal_variance(level, side).faults["not_normal"] for side in (x, y)]
-        low, high = (100 * np.expm1(end) for end in ends)
-        return Summary(
-            100 * (ratio - 1), 100 * ratio * log_se, low, high, faults={"not_normal": normal[0] | normal[1]}
+        x, y = (
+            (side - side.mean(axis=1, keepdims=True)) / sd[:, None] for side, sd in ((x, ours), (y, theirs))
         )
+        correlation = np.sum(x * y, axis=1) / (count - 1)
+        ratio, log_se = (theirs / ours) ** 2, 2 * np.sqrt(np.maximum(1 - correlation**2, 0) / (count - 1))
+        normal = _intervals.student(np.zeros_like(ratio), log_se, count - 2, level)
+        robust = _intervals.mean(level, y**2 - x**2)  # whose spread is that of the ratio's logarithm
+        ends = np.minimum(normal.low, robust.low), np.maximum(normal.high, robust.high)
+        low, high = (100 * (ratio * np.exp(end) - 1) for end in ends)
+        faults = {**robust.faults, "not_normal": robust.se > 1.3 * log_se + 1e-12}
+        return Summary(100 * (ratio - 1), 100 * ratio * log_se, low, high, {}, faults, robust.influence)
 
     def recipe(sample: Sample, name: str) -> Recipe:
         first, reference = _sides(sample, sample, name, other, None, against)
         wording = Wording(
             f"100 × (the variance of {reference.words} over that of {{q}}, less 1)",
-            "The ratio of paired sample variances, with a normal-theory SE and a t interval on the log scale",
+            "The ratio of paired sample variances, with a normal-theory SE; the t interval is on the log "
+            "scale, and is widened to allow for the fourth moments",
             "{n} − 1",
-            "Each pair is bivariate normal",
+            f"The SE assumes that each pair is bivariate normal. {FINITE_KURTOSIS}",
             "A biased method can be the more precise one",
         )
-        present = first.present & reference.present
         return Recipe(
-            [first.draws, reference.draws], summarise, wording, moments=4, enough=20, present=present
+            [first.draws, reference.draws],
+            summarise,
+            wording,
+            moments=4,
+            enough=ENOUGH_FOR_SQUARES,
+            present=first.present & reference.present,
+            tried=None if sample.dropped is None else first.tried & reference.tried,
         )
 
     return reduction("precision_gain", name, level, recipe, other=other, against=against)

@@ -6,9 +6,10 @@ import pandas as pd
 from rfx._errors import check_choice
 from rfx.contract.contract import Wording
 from rfx.reduce import _intervals
-from rfx.reduce._basic import on_draws
+from rfx.reduce._basic import FOR_SKEW, on_draws
 from rfx.reduce._intervals import Summary
-from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._recipe import Recipe
+from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Sample
 
 
@@ -16,14 +17,17 @@ def clustered_mean(name: str | None = None, *, cluster: str, level: float = 0.95
     """The mean over rows, with the cluster as the sampling unit. `cluster` names each row's cluster."""
 
     def summarise(level: float, x: np.ndarray, labels: np.ndarray) -> Summary:
-        value, se, clusters = x.mean(axis=1), np.empty(len(x)), np.empty(len(x))
+        value, (se, skew, clusters) = x.mean(axis=1), np.empty((3, len(x)))
         for cell, (row, label) in enumerate(zip(x, labels, strict=True)):
             codes = pd.factorize(label)[0]
             sums, shares = np.bincount(codes, row - value[cell]), np.bincount(codes) / len(row)
             se[cell], clusters[cell] = np.sqrt(np.sum(sums**2 / (1 - shares))) / len(row), len(sums)
+            skew[cell] = _intervals.skew_of_mean(sums[None])[0]
         effect = x.shape[1] * (se / _intervals.sd_of(x)) ** 2
-        summary = _intervals.student(value, se, clusters - 1, level, clusters=clusters, design_effect=effect)
-        return summary._replace(faults={"few_units": clusters < 10})
+        summary = _intervals.skewed_student(
+            value, se, clusters - 1, level, skew, clusters=clusters, design_effect=effect
+        )
+        return summary._replace(faults={**summary.faults, "few_units": clusters < 10})
 
     def recipe(sample: Sample, name: str) -> Recipe:
         check_choice("cluster column", cluster, sample.draws.data_vars)
@@ -31,7 +35,8 @@ def clustered_mean(name: str | None = None, *, cluster: str, level: float = 0.95
         codes = pd.factorize(labels.values.ravel())[0].reshape(labels.shape)
         wording = Wording(
             "The expected value of {q} for a row, so that larger clusters weigh more",
-            "The mean over rows; bias-reduced cluster-robust SE (CR2), with t on the clusters less one",
+            "The mean over rows; bias-reduced cluster-robust SE (CR2), with t on the clusters less one, "
+            + FOR_SKEW,
             f"{{n}} rows; the sampling unit is the cluster {cluster}",
             "No one cluster holds much of the data",
             "More rows in the same clusters do not shrink the error as new clusters would",
@@ -55,21 +60,26 @@ def sequence_mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
         pairs = covariance.reshape(len(x), -1, 2).sum(axis=2) / covariance[:, :1]
         pairs = np.minimum.accumulate(np.maximum(pairs, 0), axis=1)
         # Strong negative correlation could send the sum to 0, so the gain is capped, as Stan caps it.
-        time = np.where(spread > 0, np.maximum(2 * pairs.sum(axis=1) - 1, 1 / np.log10(max(count, 10))), 1)
+        found, least = 2 * pairs.sum(axis=1) - 1, 1 / np.log10(max(count, 10))
+        time = np.where(spread > 0, np.maximum(found, least), 1)
         effective, lags = count / time, np.maximum(4 * (pairs > 0).sum(axis=1) - 1, 1)
-        summary = _intervals.student(
+        summary = _intervals.skewed_student(
             x.mean(axis=1),
             spread / np.sqrt(effective),
             np.maximum(count / lags, 1),
             level,
+            _intervals.skew_of_mean(x) * np.sqrt(time),
             effective_size=effective,
         )
-        return summary._replace(faults={"few_units": effective < 30})
+        alternates = covariance[:, 1:2].sum(axis=1) < -2.5 / np.sqrt(count) * covariance[:, :1].sum(axis=1)
+        faults = {"few_units": effective < 15, "capped": alternates & (found < least)}
+        return summary._replace(faults={**summary.faults, **faults})
 
     wording = Wording(
         "The stationary mean of {q}",
-        "The sample mean; SE = SD/√(effective size), by Geyer's initial monotone sequence, with a t interval",
-        "{n}, and the effective sample size for the SE",
+        "The sample mean; SE = SD/√(effective size), by Geyer's initial monotone sequence, with a t "
+        "interval, " + FOR_SKEW,
+        "{n}, and for the SE the effective sample size, which is capped at n log₁₀ n",
         "It is long compared with its correlation time",
         "It cannot reveal a trend or a state that the sequence never visited",
         "The rows are a stationary sequence, in order",

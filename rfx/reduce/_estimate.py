@@ -2,14 +2,16 @@
 
 import dataclasses
 import html
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rfx.contract.columns import COLUMNS
-from rfx.contract.contract import Contract
+from rfx._errors import listed
+from rfx.contract.columns import COLUMNS, FAILURE_RATE, POINTWISE_LEVEL
+from rfx.contract.contract import Contract, Step
 
 if TYPE_CHECKING:
     from rfx.reduce._reduction import Reduction
@@ -23,7 +25,7 @@ class Estimate:
         se: the standard error of `value`. The spread of the draws is `details.sd`, or `rfx.reduce.sd`.
         replicates, nonfinite: how many draws entered each cell, and how many were NaN or infinite.
         warning: each cell's warnings in short. `warnings` has a sentence for each kind.
-        details: what else the reduction found, such as a tail index or the variance that pairing removed.
+        details: what else the reduction found, such as a tail index, or the `failure_rate` after `where`.
         label: the quantity's name in figures.
     """
 
@@ -40,6 +42,9 @@ class Estimate:
     details: xr.Dataset
     contract: Contract
     label: str
+    _faults: Mapping[str, np.ndarray]  # the cells that earned each kind of warning
+    _steps: tuple[Step, ...]
+    _choices: tuple[pd.DataFrame, ...]  # what won, in each selection behind it
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each cell that has draws, with the columns of `estimates.csv`."""
@@ -55,18 +60,31 @@ class Estimate:
         }
         for name in COLUMNS:
             columns[name] = constants[name] if name in constants else getattr(self, name).values.ravel()
-        return pd.DataFrame(columns).loc[lambda frame: frame.replicates > 0]
+        for name in (FAILURE_RATE, POINTWISE_LEVEL):
+            if name in self.details.data_vars:
+                columns[name] = self.details[name].values.ravel()
+        return pd.DataFrame(columns)[self._is_tried.ravel()]
+
+    @property
+    def _is_tried(self) -> np.ndarray:
+        """The cells that have draws, or had until all were dropped."""
+        return (self.replicates.values > 0) | self._faults.get("all_dropped", False)
+
+    @property
+    def _band(self) -> str | None:
+        """The axes over which the intervals are simultaneous, in words."""
+        return " and ".join(listed(self.reduction.options.get("simultaneous"))) or None
 
     def _title(self) -> str:
         return (
             f"{self.reduction.label} of {self.quantity}, with its SE and {self.reduction.level * 100:g}% "
-            "interval"
+            + (f"band, simultaneous over {self._band}" if self._band else "interval")
         )
 
     def _shown(self) -> pd.DataFrame:
         frame = self.to_frame()
         for name in self.details.data_vars:
-            if name != "tail_index":
+            if name != "tail_index" and name not in frame:
                 frame.insert(
                     frame.columns.get_loc("level"), name, self.details[name].values.ravel()[frame.index]
                 )

@@ -3,10 +3,14 @@
 import bisect
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
+
+# Of an estimate's own distribution. Past it, simulated intervals fall short though they allow for skew.
+MOST_SKEW = 0.28
 
 
 class Summary(NamedTuple):
@@ -16,13 +20,17 @@ class Summary(NamedTuple):
     high: np.ndarray
     details: Mapping[str, np.ndarray] = MappingProxyType({})
     faults: Mapping[str, np.ndarray] = MappingProxyType({})  # a warning's code, and the cells that earn it
+    # Each replicate's share in the estimate's error, up to a factor. Two cells' errors correlate as these do.
+    influence: np.ndarray | None = None
 
 
 def z_quantile(level: float) -> float:
     return float(special.ndtri((1 + level) / 2))
 
 
-def student(value: np.ndarray, se: np.ndarray, degrees: Any, level: float, **details: np.ndarray) -> Summary:
+def student(
+    value: np.ndarray, se: np.ndarray, degrees: ArrayLike, level: float, **details: np.ndarray
+) -> Summary:
     margin = special.stdtrit(degrees, (1 + level) / 2) * se
     return Summary(value, se, value - margin, value + margin, details)
 
@@ -36,16 +44,53 @@ def sd_of(x: np.ndarray) -> np.ndarray:
     return size * np.sqrt(np.einsum("cn,cn->c", deviations, deviations) / np.float64(x.shape[1] - 1))
 
 
+def skew_of_mean(x: np.ndarray) -> np.ndarray:
+    """The skewness of the draws over √n, which is that of their mean."""
+    deviations = x - x[:, :1]
+    deviations -= deviations.mean(axis=1, keepdims=True)
+    deviations /= np.maximum(np.abs(deviations).max(axis=1, keepdims=True), np.finfo(float).tiny)
+    squares = deviations * deviations
+    return np.einsum("cn,cn->c", squares, deviations) / np.maximum(squares.sum(axis=1), 1) ** 1.5
+
+
+def skewed_student(
+    value: np.ndarray,
+    se: np.ndarray,
+    degrees: ArrayLike,
+    level: float,
+    skew: np.ndarray,
+    **details: np.ndarray,
+) -> Summary:
+    """Student's interval, lengthened on the side of the estimate's skew by Hall's (1992) transformation.
+
+    The other end stays, as for symmetric heavy tails the sample's skew is mere chance.
+    """
+    plain = student(value, se, degrees, level, **details)
+    size = np.minimum(np.abs(skew), 1)
+    shifted = special.stdtrit(degrees, (1 + level) / 2) + size / 6
+    root = np.cbrt(1 - size * shifted)
+    reach = se * 3 * shifted / (1 + root + root**2)
+    return plain._replace(
+        low=np.where(skew < 0, value - reach, plain.low),
+        high=np.where(skew > 0, value + reach, plain.high),
+        faults={"skewed": size > MOST_SKEW},
+    )
+
+
 def mean(level: float, x: np.ndarray) -> Summary:
     count, spread = x.shape[1], sd_of(x)
-    return student(x.mean(axis=1), spread / np.sqrt(count), count - 1, level, sd=spread)
+    summary = skewed_student(
+        x.mean(axis=1), spread / np.sqrt(count), count - 1, level, skew_of_mean(x), sd=spread
+    )
+    return summary._replace(influence=x)
 
 
 def positive_mean(level: float, x: np.ndarray) -> Summary:
-    """The mean of squares, with its interval on the log scale, which follows their skew."""
-    value, se, _, high = mean(level, x)[:4]
-    factor = np.exp((high - value) / np.where(value > 0, value, 1))
-    return Summary(value, se, value / factor, value * factor)
+    """The mean of squares. Its interval is on the log scale, or reaches as high as `mean`'s."""
+    summary = mean(level, x)
+    value, margin = summary.value, special.stdtrit(x.shape[1] - 1, (1 + level) / 2) * summary.se
+    factor = np.exp(margin / np.where(value > 0, value, 1))
+    return summary._replace(low=value / factor, high=np.maximum(value * factor, summary.high), details={})
 
 
 def square_root(summary: Summary) -> Summary:
@@ -55,7 +100,7 @@ def square_root(summary: Summary) -> Summary:
 
 
 def variance(level: float, x: np.ndarray) -> Summary:
-    """The SE uses the fourth moment; the interval is Bonett's (2006), with Student's quantile."""
+    """The SE uses the fourth moment; the interval is Bonett's (2006), lengthened for skew."""
     count, spread = np.float64(x.shape[1]), sd_of(x)
     standard = (x - x.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)[:, None]
     fourth = np.where(spread > 0, np.mean(np.square(np.square(standard)), axis=1), 1)
@@ -67,16 +112,22 @@ def variance(level: float, x: np.ndarray) -> Summary:
     kurtosis = fourth * (count / (count - 1)) ** 2
     margin = special.stdtrit(count - 1, (1 + level) / 2) * inflation
     factor = np.exp(margin * np.sqrt((kurtosis - (count - 3) / count) / (count - 1)))
-    return Summary(value, se, inflation * value / factor, inflation * value * factor)
+    squares = mean(level, np.square(standard))
+    high = np.maximum(inflation * factor, squares.high * count / (count - 1)) * value
+    return squares._replace(value=value, se=se, low=inflation * value / factor, high=high, details={})
 
 
 def normal_variance(level: float, x: np.ndarray) -> Summary:
+    """The normal-theory SE, with an interval that holds both the chi-squared one and `variance`'s."""
     degrees, robust = np.float64(x.shape[1] - 1), variance(level, x)
     value, se = robust.value, robust.value * np.sqrt(2 / degrees)
     low, high = (
         degrees * value / special.chdtri(degrees, 1 - tail) for tail in ((1 + level) / 2, (1 - level) / 2)
     )
-    return Summary(value, se, low, high, faults={"not_normal": robust.se > 1.3 * se})
+    faults = {**robust.faults, "not_normal": robust.se > 1.3 * se}
+    return robust._replace(
+        se=se, low=np.minimum(low, robust.low), high=np.maximum(high, robust.high), faults=faults
+    )
 
 
 def _binomial_quantile(tail: float, count: int, q: float) -> int:
@@ -96,7 +147,7 @@ def quantile(level: float, x: np.ndarray, q: float) -> Summary:
     lower, upper = max(lower, 1), min(upper, count)
     achieved = special.bdtr([lower - 1, upper - 1], count, q)
     se = (ordered[:, upper - 1] - ordered[:, lower - 1]) / np.diff(special.ndtri(achieved))
-    return Summary(value, se, low, high)
+    return Summary(value, se, low, high, influence=x > value[:, None])
 
 
 def interquartile_mean(level: float, x: np.ndarray) -> Summary:
@@ -104,14 +155,19 @@ def interquartile_mean(level: float, x: np.ndarray) -> Summary:
     count = x.shape[1]
     middle = np.sort(x, axis=1)[:, count // 4 : count - count // 4]
     kept = np.float64(middle.shape[1])
-    spread = sd_of(np.clip(x, middle[:, :1], middle[:, -1:]))
-    return student(middle.mean(axis=1), spread * np.sqrt((count - 1) / (kept * (kept - 1))), kept - 1, level)
+    winsorised = np.clip(x, middle[:, :1], middle[:, -1:])
+    se = sd_of(winsorised) * np.sqrt((count - 1) / (kept * (kept - 1)))
+    summary = skewed_student(middle.mean(axis=1), se, kept - 1, level, skew_of_mean(winsorised))
+    return summary._replace(influence=winsorised)
 
 
 def proportion(level: float, hits: np.ndarray) -> Summary:
-    """Wilson's interval."""
+    """Wilson's interval, with Brown, Cai and DasGupta's (2001) Poisson bound for up to three events."""
     count, share, z = hits.shape[1], hits.mean(axis=1), z_quantile(level)
     se = np.sqrt(share * (1 - share) / count)
     centre, margin = share + z**2 / (2 * count), z * np.sqrt(se**2 + (z / (2 * count)) ** 2)
     low, high = ((centre + sign * margin) / (1 + z**2 / count) for sign in (-1, 1))
-    return Summary(share, se, np.where(share == 0, 0, low), np.where(share == 1, 1, high))
+    events, others = hits.sum(axis=1), count - hits.sum(axis=1)
+    low = np.where(events <= 3, np.fmin(low, special.gammaincinv(events, 1 - level) / count), low)
+    high = np.where(others <= 3, np.fmax(high, 1 - special.gammaincinv(others, 1 - level) / count), high)
+    return Summary(share, se, np.where(share == 0, 0, low), np.where(share == 1, 1, high), influence=hits)

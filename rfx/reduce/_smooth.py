@@ -1,7 +1,6 @@
-"""Smooth functions of means, and control variates."""
+"""Smooth functions of means."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,9 +8,10 @@ from rfx._errors import UsageError, check_choice
 from rfx._files import plain
 from rfx.contract.contract import Wording
 from rfx.reduce import _intervals
-from rfx.reduce._basic import FINITE_VARIANCE
+from rfx.reduce._basic import FOR_SKEW
 from rfx.reduce._intervals import Summary
-from rfx.reduce._reduction import Recipe, Reduction, reduction
+from rfx.reduce._recipe import Recipe
+from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Sample
 
 _CORRECTIONS = {
@@ -78,9 +78,8 @@ def _smooth(
         if count < 2:
             return _intervals.student(plug_in, plug_in * np.nan, 0, level)
         # Differences along the axes of the means' own error ellipse give gradient and curvature at once.
-        axes = np.asarray(np.linalg.qr(deviations.transpose(1, 2, 0), mode="r")).transpose(1, 2, 0) / np.sqrt(
-            count * (count - 1)
-        )
+        turned, triangle = np.linalg.qr(deviations.transpose(1, 2, 0))
+        axes = triangle.transpose(1, 2, 0) / np.sqrt(count * (count - 1))
         up, down = (np.stack([at(means + sign * _STEP * axis) for axis in axes]) for sign in (1, -1))
         se = np.linalg.norm(up - down, axis=0) / (2 * _STEP)
         bias = np.zeros_like(plug_in)
@@ -91,11 +90,14 @@ def _smooth(
                 at(means[..., None] - deviations / (count - 1)) - plug_in[:, None], axis=1
             )
         details = {} if correction == "none" else {"plug_in": plug_in}
-        return _intervals.student(plug_in - bias, se, count - 1, level, **details)
+        influence = np.einsum("cnk,kc->cn", turned, up - down)
+        skew = _intervals.skew_of_mean(influence)
+        summary = _intervals.skewed_student(plug_in - bias, se, count - 1, level, skew, **details)
+        return summary._replace(influence=influence)
 
     wording = Wording(
         target,
-        f"{_CORRECTIONS[correction]}; delta-method SE, with Student's t interval",
+        f"{_CORRECTIONS[correction]}; delta-method SE, with Student's t interval, {FOR_SKEW}",
         validity="Their variance is finite, and the function is nearly linear within a few SEs of the means",
         boundary="It is not the mean of the function. "
         + ("It has a bias of order 1/{n}" if correction == "none" else "Removing bias can raise the MSE"),
@@ -103,35 +105,3 @@ def _smooth(
     return lambda sample, name: Recipe(
         [*map(sample.quantity, [name, *others])], summarise, wording, enough=20
     )
-
-
-def controlled_mean(
-    name: str | None = None, *, control: str, control_mean: Any, level: float = 0.95
-) -> Reduction:
-    """The mean, less what a regression on a quantity of known mean explains of its error."""
-
-    def summarise(level: float, x: np.ndarray, offsets: np.ndarray) -> Summary:
-        count, miss = x.shape[1], offsets.mean(axis=1)
-        centred = offsets - miss[:, None]
-        squares = np.sum(centred**2, axis=1)
-        slope = np.sum(centred * (x - x.mean(axis=1, keepdims=True)), axis=1) / squares
-        noise = _intervals.sd_of(x - slope[:, None] * centred) ** 2 * (count - 1) / np.float64(count - 2)
-        se = np.sqrt(noise * (1 / count + miss**2 / squares))
-        gain = _intervals.sd_of(x) ** 2 / noise
-        return _intervals.student(
-            x.mean(axis=1) - slope * miss, se, count - 2, level, slope=slope, variance_ratio=gain
-        )
-
-    def recipe(sample: Sample, name: str) -> Recipe:
-        draws = sample.quantity(name)
-        wording = Wording(
-            "The expected value of {q}",
-            f"The regression estimate with {control} as control variate, with its t interval",
-            "{n}, and {n} − 2 for the residual variance",
-            f"{FINITE_VARIANCE}. The stated mean of {control} is exact",
-            "An error in the control's mean becomes a bias that the SE does not show",
-        )
-        offsets = sample.quantity(control) - sample.value("control_mean", control_mean, draws)
-        return Recipe([draws, offsets], summarise, wording, enough=20)
-
-    return reduction("controlled_mean", name, level, recipe, control=control, control_mean=control_mean)

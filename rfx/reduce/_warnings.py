@@ -7,18 +7,50 @@ import xarray as xr
 
 # A cell's short form, and the advice that is given once.
 _FAULTS = {
-    "nonfinite": ("non-finite draws", "None is skipped or redrawn, so look at them with replay"),
+    "nonfinite": (
+        "non-finite draws",
+        "None is skipped or redrawn. Look at them with replay; where(finite=...) drops them, but changes "
+        "the target to the replicates that succeed",
+    ),
+    "all_dropped": ("every replicate dropped", "There is nothing left to estimate from"),
     "heavy_tail": (
         "heavy tail",
-        "The tail index says that this estimate or its SE may not exist, so trust neither: use the median",
+        "The tail index says that this estimate or its SE may not exist, so trust neither. If the draws "
+        "are weighted, widen the proposal; if not, mend what makes the largest. A median would be stable, "
+        "but has another target",
+    ),
+    "uneven_weights": (
+        "uneven weights",
+        "The Pareto shape is over 0.7, so more replicates will hardly help: draw from a proposal with "
+        "heavier tails, or nearer to the target",
+    ),
+    "skewed": (
+        "skewed",
+        "A few draws decide the estimate, so its interval may be too short: raise replicates",
+    ),
+    "underflow": (
+        "underflow",
+        "The value is too small for a float: estimate its logarithm with log_mean_exp",
+    ),
+    "capped": (
+        "effective size capped",
+        "Neighbours are so negatively correlated that the true SE may be much smaller. To see it, average "
+        "blocks of neighbouring rows first",
     ),
     "too_few": (
         "too few replicates",
-        "The interval asked for needs more: raise replicates or lower the level",
+        "The interval needs more: raise replicates",
     ),
-    "constant": ("constant draws", "The SE of 0 shows only that these replicates agreed"),
+    "constant": (
+        "constant draws",
+        "The SE of 0 shows only that these replicates agreed: if other values are possible but rare, raise "
+        "replicates",
+    ),
     "undefined": ("undefined estimate", "The draws are finite, but this statistic of them is not"),
-    "not_normal": ("not normal", "This SE assumes normal draws and is too small for these: use sd"),
+    "not_normal": (
+        "not normal",
+        "This SE assumes normal draws and is too small for these: go by the interval",
+    ),
     "few_units": ("too few independent units", "The interval needs more clusters, or a longer sequence"),
 }
 

@@ -54,21 +54,23 @@ def methods(run: Run, estimates: Sequence[Estimate]) -> str:
         *[first.population] * (first.sources["population"] != "undeclared"),
         first.variation,
     ]
+    sentences += dict.fromkeys(f"{step.record}." for estimate in estimates for step in estimate._steps)
     for label in dict.fromkeys(estimate.reduction.label for estimate in estimates):
         group = [estimate for estimate in estimates if estimate.reduction.label == label]
         how = group[0].contract.estimator
         sentences.append(
             f"For {', '.join(e.quantity for e in group)} we report the {label.replace('_', ' ')} with a "
-            f"pointwise {group[0].reduction.level * 100:g}% interval ({how[0].lower()}{how[1:-1]})."
+            f"{'simultaneous' if group[0]._band else 'pointwise'} {group[0].reduction.level * 100:g}% "
+            f"interval ({how[0].lower()}{how[1:-1]})."
         )
     if stopping := re.search(r"Stopping rule: .*?reached\.", first.reduction):
         sentences.append(stopping[0])
     sentences += filter(None, [manifest["claims"].get("validity")])
     nonfinite = sum({e.quantity: int(e.nonfinite.sum()) for e in estimates}.values())
     sentences += [
-        f"{nonfinite:,} draws were not finite; none was dropped or redrawn."
+        f"{nonfinite:,} of the reduced draws were not finite; none of them was skipped or redrawn."
         if nonfinite
-        else "All draws were finite.",
+        else "All the reduced draws were finite.",
         f"Computations used rfx {versions['rfx']} and JAX {versions['jax']} in {manifest['dtype']}, with "
         f"seed {manifest['seed']}.",
     ]

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from rfx._files import atomic, write_json
-from rfx.contract.columns import COLUMNS
+from rfx.contract.columns import COLUMNS, FAILURE_RATE, POINTWISE_LEVEL
 from rfx.reduce._estimate import Estimate
 
+CHOICES_FILE = "choices.csv"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_TERMINAL_ROWS, _TERMINAL_WIDTH = 32, 130
+_TERMINAL_ROWS, _TERMINAL_WIDTH, _TERMINAL_CHOICES = 32, 130, 10
 
 
 def stacked(frames: Sequence[pd.DataFrame], last: Sequence[str]) -> pd.DataFrame:
@@ -26,14 +27,19 @@ def stacked(frames: Sequence[pd.DataFrame], last: Sequence[str]) -> pd.DataFrame
 
 def estimates_frame(estimates: Sequence[Estimate]) -> pd.DataFrame:
     frames = [estimate.to_frame() for estimate in estimates]
-    for frame in frames:  # a width written as 1e3 is still an integer
-        for axis in frame.columns[: -len(COLUMNS)]:
+    extra = [
+        name
+        for name in (FAILURE_RATE, POINTWISE_LEVEL)
+        if any(name in e.details.data_vars for e in estimates)
+    ]
+    for estimate, frame in zip(estimates, frames, strict=True):  # a width written as 1e3 is still an integer
+        for axis in estimate.value.dims:
             if (
                 frame[axis].dtype.kind == "f"
                 and ((frame[axis].abs() < 1e15) & (frame[axis] == frame[axis].round())).all()
             ):
                 frame[axis] = frame[axis].astype(int)
-    return stacked(frames, COLUMNS)
+    return stacked(frames, [*COLUMNS, *extra])
 
 
 def _as_text(cell: Any) -> Any:
@@ -70,6 +76,21 @@ def contracts(estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
 def write_estimates(estimates: Sequence[Estimate], folder: Path) -> None:
     write_csv(estimates_frame(estimates), folder / "estimates.csv")
     write_json(folder / "contracts.json", contracts(estimates))
+    if tallies := choices(estimates):
+        write_csv(stacked(tallies, ["replicates", "share"]), folder / CHOICES_FILE)
+    else:
+        (folder / CHOICES_FILE).unlink(missing_ok=True)
+
+
+def choices(estimates: Sequence[Estimate]) -> list[pd.DataFrame]:
+    """What won, in each distinct selection."""
+    return list({tally.to_csv(): tally for estimate in estimates for tally in estimate._choices}.values())
+
+
+def commonest(tally: pd.DataFrame) -> str:
+    shown = tally.loc[tally.share.nlargest(_TERMINAL_CHOICES).index].sort_index()
+    table = shown.to_string(index=False, formatters={"share": "{:.0%}".format})
+    return f"The commonest choices ({len(shown)} of {len(tally):,}):\n{table}"
 
 
 def with_se(value: float, se: float) -> str:
@@ -94,9 +115,16 @@ def compact(estimates: Sequence[Estimate]) -> str:
     return "\n\n".join([*blocks, "Each entry is an estimate ± its standard error; * marks a warning."])
 
 
+def _failures(estimate: Estimate, cell: int) -> str:
+    rate = (
+        estimate.details[FAILURE_RATE].values.flat[cell] if FAILURE_RATE in estimate.details.data_vars else 0
+    )
+    return f" ({100 * rate:.3g}% failed)" if rate > 0 else ""
+
+
 def _tables(estimates: list[Estimate]) -> list[str]:
     first = estimates[0].value
-    cells = np.flatnonzero(np.any([estimate.replicates.values.ravel() > 0 for estimate in estimates], axis=0))
+    cells = np.flatnonzero(np.any([estimate._is_tried.ravel() for estimate in estimates], axis=0))
     most = _TERMINAL_ROWS if len(cells) <= _TERMINAL_ROWS else _TERMINAL_ROWS // 2
     shown = cells[np.linspace(0, len(cells) - 1, min(len(cells), most)).round().astype(int)]
     places = np.unravel_index(shown, first.shape) if first.dims else ()
@@ -108,6 +136,7 @@ def _tables(estimates: list[Estimate]) -> list[str]:
     for e in estimates:
         entries = [
             with_se(e.value.values.flat[cell], e.se.values.flat[cell])
+            + _failures(e, cell)
             + " *"[bool(e.warning.values.flat[cell])]
             for cell in shown
         ]

@@ -199,7 +199,7 @@ def _train(
     zero = jnp.zeros((), problem.x.dtype)
     first = (jnp.zeros((width, problem.y.shape[1]), zero.dtype), None if frozen else hidden)
     empty = jax.tree.map(lambda leaf: jnp.zeros((len(counts), *leaf.shape), leaf.dtype), (first, zero, zero))
-    slots = np.searchsorted(counts, np.arange(counts[-1] + 1)).astype(np.int32)
+    slots = jnp.searchsorted(jnp.asarray(counts), jnp.arange(counts[-1] + 1), method="scan_unrolled")
     kept = lax.scan(step, (first, stepper.init(first), empty), slots)[0][2]
     (coef, layer), loss, slope = jax.tree.map(lambda leaf: if_ok(problem.status, leaf[places]), kept)
     if frozen:

@@ -1,5 +1,6 @@
 """Test error against width for the minimum-norm or ridge fit on random features."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,16 +15,16 @@ from rfx.trials import shared
 _CURVE = np.linspace(-1.7, 1.7, 69).round(2)
 
 
-def auto(data: Any, n_train: Any) -> dict[str, Any]:
+def auto(data: Any, n_train: Any, n_validation: int | list[int] = 0) -> dict[str, Any]:
     """Sizes that the data can supply, and widths on both sides of the threshold."""
+    held = int(np.max(shared.count("n_validation", n_validation, least=0)))
+    room = functools.partial(data.room, n_validation=held) if held else data.room
     default = (
-        20
-        if isinstance(data, rfx.data.Teacher) and data.dim == 1
-        else max(1, min(300, 2 * data.room()[0] // 3))
+        20 if isinstance(data, rfx.data.Teacher) and data.dim == 1 else max(1, min(300, 2 * room()[0] // 3))
     )
     sizes = np.atleast_1d(default if n_train == "auto" else shared.count("n_train", n_train)).tolist()
     widths = sorted({width for n in sizes for width in shared.widths_around(n, 12 * max(sizes))})
-    return {"n_train": default, "n_test": max(1, min(1000, data.room(max(sizes))[1])), "width": widths}
+    return {"n_train": default, "n_test": max(1, min(1000, room(max(sizes))[1])), "width": widths}
 
 
 def theory(n_train: int, data: Any) -> dict[str, Any]:
@@ -45,6 +46,7 @@ def trial(
     features: Mapping[str, Any] = shared.DEFAULT_FEATURES,
     label_noise: float = 0.0,
     kernel_limit: bool = True,
+    n_validation: int = 0,
 ) -> dict[str, Any]:
     width, ridge = shared.count("width", width), shared.amount("ridge", ridge)
     if not isinstance(kernel_limit, bool):
@@ -53,23 +55,31 @@ def trial(
     y = shared.noisy(rng, y, label_noise, len(data.classes))
     mapping = shared.feature_map(rng["features"], features, x, width[-1])
     has_curve = isinstance(data, rfx.data.Teacher) and data.dim == 1
-    asked = jnp.concatenate([test_x, _CURVE[:, None]]) if has_curve else test_x
+    held = {"test": (test_x, test_y)}
+    if shared.count("n_validation", n_validation, least=0):
+        # They stand for data that was set aside from training, so their targets are as noisy.
+        rows, targets = data.validation(rng["data"], n_train, n_test, n_validation)
+        held["validation"] = (
+            rows,
+            shared.noisy(rng, targets, label_noise, len(data.classes), "validation_noise"),
+        )
+    asked = jnp.concatenate([rows for rows, _ in held.values()] + ([_CURVE[:, None]] if has_curve else []))
 
     def score(prediction: Array) -> dict[str, Array]:
-        on_test = prediction[: len(test_y)]
-        scores = {"test_error": shared.mistakes(on_test, test_y).mean()} if data.classes else {}
-        return (
-            scores
-            | {"test_loss": shared.squared_error(on_test, test_y)}
-            | ({"curve": prediction[len(test_y) :, 0]} if has_curve else {})
-        )
+        scores = {}
+        for name, (_, targets) in held.items():
+            own, prediction = prediction[: len(targets)], prediction[len(targets) :]
+            if data.classes:
+                scores[f"{name}_error"] = shared.mistakes(own, targets).mean()
+            scores[f"{name}_loss"] = shared.squared_error(own, targets)
+        return scores | ({"curve": prediction[:, 0]} if has_curve else {})
 
     if ridge.any():
         path = rfx.solve.ridge_surface(x, y, asked, widths=width, ridges=ridge, features=mapping, score=score)
     else:
         path = rfx.solve.width_path(x, y, asked, widths=width, features=mapping, score=score)
     found = {
-        **{name: path.test[name] for name in ("test_error", "test_loss") if name in path.test},
+        **{name: value for name, value in path.test.items() if name != "curve"},
         "train_loss": path.train_loss,
     }
     found |= {"coef_norm": path.coef_norm, "rank": path.rank} | (

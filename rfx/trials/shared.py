@@ -61,14 +61,14 @@ def feature_map(key: Array, features: Mapping[str, Any], x: Array, width: int) -
     return getattr(rfx.features, kind)(key, dim=x.shape[1], width=count("width", width), **options)
 
 
-def noisy(rng: "rfx.Streams", y: Array, label_noise: float, classes: int) -> Array:
+def noisy(rng: "rfx.Streams", y: Array, label_noise: float, classes: int, stream: str = "noise") -> Array:
     """For classes, the chance that a label is redrawn uniformly; else the SD of added normal noise."""
     if not amount("label_noise", label_noise, 0, 1 if classes else np.inf):
         return y
     if not classes:
-        return y + label_noise * rfx.random.normal(rng["noise"], y.shape)
-    redrawn = jr.bernoulli(rng["noise", 0], label_noise, (len(y), 1))
-    return jnp.where(redrawn, jax.nn.one_hot(jr.randint(rng["noise", 1], (len(y),), 0, classes), classes), y)
+        return y + label_noise * rfx.random.normal(rng[stream], y.shape)
+    redrawn = jr.bernoulli(rng[stream, 0], label_noise, (len(y), 1))
+    return jnp.where(redrawn, jax.nn.one_hot(jr.randint(rng[stream, 1], (len(y),), 0, classes), classes), y)
 
 
 def squared_error(prediction: Array, y: Array) -> Array:

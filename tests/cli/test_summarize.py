@@ -84,3 +84,12 @@ def test_labels_that_are_equal_as_numbers_stay_apart(cli):
 def test_a_mistake_names_its_place_or_remedy(cli, content, option, words):
     Path("t.csv").write_text(content)
     cli("summarize", "t.csv", "--estimate=b", option).refused(words)
+
+
+def test_the_truth_may_be_a_setting_and_the_interval_two_columns(cli):
+    Path("t.csv").write_text("beta,b,lo,hi\n0,0.1,-1,1\n0,0.3,0.1,Inf\n1,1.2,0,2\n1,1.4,-Inf,2\n")
+    cli(
+        "summarize", "t.csv", "--estimate=b", "--truth=beta", "--by=beta", "--bounds", "lo", "hi", "--out=a"
+    ).ok()
+    values = pd.read_csv("a/estimates.csv").groupby("reduction").value.agg(list)
+    assert values["bias"] == pytest.approx([0.2, 0.3]) and values["coverage"] == [0.5, 1]

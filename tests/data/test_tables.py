@@ -1,5 +1,6 @@
 import gzip
 
+import jax
 import jax.random as jr
 import numpy as np
 import pandas as pd
@@ -151,6 +152,21 @@ def test_training_and_test_rows_never_overlap(seed, grouped):
     train, test = (set(np.asarray(rows[:, 0]).tolist()) for rows in (x, test_x))
     assert len(train | test) == 22
     assert not grouped or not {row // 3 for row in train} & {row // 3 for row in test}
+
+
+@pytest.mark.parametrize("kind", ["pool", "groups", "test table"])
+def test_validation_rows_are_apart_from_both_sides(kind):
+    frame = pd.DataFrame({"row": np.arange(40.0), "family": np.arange(40) // 3, "price": 1.0})
+    options = {"groups": {"group": "family"}, "test table": {"test_path": frame + 99}}.get(kind, {})
+    data = rfx.data.table(frame, target="price", standardise=False, **options)
+    n_validation = {"pool": 18, "groups": 14, "test table": 26}[kind]  # all the rows that are left
+    draw = jax.jit(lambda key: (data.split(key, 14, 8), data.validation(key, 14, 8, n_validation)))
+    for seed in range(20):
+        (x, _, test_x, _), (held, _) = jax.tree.map(np.asarray, draw(jr.key(seed)))
+        units = [set(np.asarray(rows[:, 0]) // (3 if kind == "groups" else 1)) for rows in (x, test_x, held)]
+        assert len(set.union(*units)) == sum(map(len, units)) and len(np.unique(held[:, 0])) == len(held)
+    with pytest.raises(rfx.UsageError, match="n_validation"):
+        data.validation(jr.key(0), 14, 8, n_validation + 1)
 
 
 def test_arrays_from_files_but_never_pickles(tmp_path):

@@ -80,3 +80,45 @@ def test_median_distance_skips_no_missing_value():
     with pytest.raises(rfx.UsageError, match="NaN"):
         F.median_distance(x)
     assert np.isnan(jax.jit(F.median_distance)(x))
+
+
+@both_precisions
+def test_bases_on_centres_follow_their_units_and_ignore_an_outlier(dtype, huge):
+    x, eps = X[:, :2], np.finfo(dtype).eps
+    gram = np.exp(-cdist(x, x, "sqeuclidean") / 2)
+    for unit in (1, huge, 1 / huge):
+        rows, scale = (np.vstack([x, [1e9, 0]]) * unit).astype(dtype), dtype(unit)
+        bumps = np.asarray(F.radial(rows, lengthscale=scale)(rows))
+        np.testing.assert_allclose(bumps[:12, :12], gram, rtol=0, atol=30 * eps)
+        z = np.asarray(F.nystroem(jr.key(0), rows, width=13, lengthscale=scale)(rows), float)
+        np.testing.assert_allclose(z @ z.T, bumps, rtol=0, atol=300 * eps)
+
+
+@both_precisions
+def test_polynomials_scale_row_by_row(dtype, huge):
+    sizes = np.array([[1], [huge**0.25], [huge**-0.25], [1]])
+    x, eps = X[:4, :3], np.finfo(dtype).eps
+    exact = F.polynomial(dim=3, degree=2, offset=0)
+    for mapping in (F.polynomial_sketch(jr.key(0), dim=3, width=8, degree=2, offset=0), exact):
+        z = np.asarray(mapping((x * sizes).astype(dtype)), float) / sizes**2
+        np.testing.assert_allclose(z, mapping(x), rtol=0, atol=100 * eps)
+    np.testing.assert_allclose(z @ z.T, (x @ x.T) ** 2, rtol=0, atol=300 * eps)
+
+
+@both_precisions
+def test_waves_stay_in_range_beside_a_huge_row(dtype, huge):
+    x, eps = np.array([[0.3], [1e6], [huge]], dtype), np.finfo(dtype).eps
+    series = np.asarray(F.fourier_series(order=1)(x))
+    np.testing.assert_allclose(series[0], [1, np.cos(0.3), np.sin(0.3)], rtol=0, atol=4 * eps)
+    assert np.abs(series).max() <= 1
+    mapping = F.fourier(jr.key(0), dim=1, width=8, form="sincos")
+    np.testing.assert_allclose((np.asarray(mapping(x)) ** 2).sum(axis=1), 1, rtol=0, atol=30 * eps)
+
+
+@both_precisions
+def test_a_relu_kernels_variance_scales_with_both_rows(dtype, huge):
+    x, size = X[:3, :2], huge**0.2
+    variance = rfx.theory.neural_variance((x * size).astype(dtype), (x / size).astype(dtype), width=1)
+    np.testing.assert_allclose(variance, rfx.theory.neural_variance(x, x, width=1), rtol=1e-4, atol=1e-5)
+    own = np.asarray(F.relu(jr.key(0), dim=2, width=1).kernel(x)).diagonal()
+    np.testing.assert_allclose(np.diagonal(variance), 5 * own**2, rtol=1e-4)  # E relu⁴ is 6 (E relu²)²

@@ -1,31 +1,91 @@
 import runpy
 
+import numpy as np
 import pytest
 from helpers import ROOT
+from scipy import stats
 
 from rfx import reduce
 
 STUDY = runpy.run_path(str(ROOT / "benchmarks" / "interval_coverage.py"))
-FOUR_SES = 4 * (0.95 * 0.05 / STUDY["STUDIES"]) ** 0.5
+NORMAL = STUDY["SHAPES"]["normal"]
+PAGE = (ROOT / "docs" / "coverage.md").read_text("utf-8")
+# At 30 replicates these have too few, or an event that has yet to occur.
+NOT_MEANS = ("variance", "sd", "empirical_se", "mse", "rmse", "model_se", "precision_gain", "statistic")
+NOT_MEANS += ("quantile", "coverage", "sequence_mean (AR", "selected, pooled")
+NOT_MEANS += ("importance_mean",)  # its weights make normal draws skewed
+
+
+def ses(count, share=0.95, studies=STUDY["STUDIES"]):
+    return count * (share * (1 - share) / studies) ** 0.5
 
 
 def test_every_reduction_is_in_the_study():
-    kinds = {reduction.kind for reduction, _ in STUDY["cases"](STUDY["SHAPES"]["normal"]).values()}
+    kinds = {reduction.kind for reduction, _ in STUDY["cases"](NORMAL).values()}
     assert kinds == set(reduce.__all__) - {"Reduction"}
 
 
 def test_intervals_cover_for_normal_draws_unless_marked_optimistic():
-    shares = STUDY["coverage"](STUDY["SHAPES"]["normal"], 200)
-    assert shares.pop("selected, pooled") < 0.85
-    assert {name: share for name, share in shares.items() if share < 0.95 - FOUR_SES} == {}
+    missed = {name: one.missed for name, one in STUDY["shares"](NORMAL, 200).items()}
+    assert missed.pop("selected, pooled") > 0.15
+    assert {name: share for name, share in missed.items() if share > 0.05 + ses(4)} == {}
     discrete = ("median", "quantile", "proportion", "coverage")  # these cannot hit a level exactly
-    assert {
-        name: share
-        for name, share in shares.items()
-        if share > 0.95 + FOUR_SES and not name.startswith(discrete)
-    } == {}
+    assert [
+        name for name, share in missed.items() if share < 0.05 - ses(4) and not name.startswith(discrete)
+    ] == []
+
+
+@pytest.mark.parametrize("count", [30, 200])
+def test_a_proportions_exact_miss_is_at_most_eight_per_cent(count):
+    estimate = reduce.proportion().apply(np.arange(count)[:, None] < np.arange(count + 1))
+    chances = np.linspace(0, 1, 4001)[:, None]
+    misses = (chances < estimate.low.values) | (chances > estimate.high.values)
+    assert (stats.binom.pmf(np.arange(count + 1), count, chances) * misses).sum(axis=1).max() <= 0.08
 
 
 @pytest.mark.slow
-def test_the_docs_hold_todays_table():
-    assert STUDY["table"]() in (ROOT / "docs" / "coverage.md").read_text("utf-8")
+def test_misses_are_seldom_silent_and_alarms_seldom_false():
+    for count, columns in STUDY["study"]().items():
+        assert STUDY["table"](columns) in PAGE
+        for shape, column in columns.items():
+            # A proportion's miss is computed exactly above, so here it is allowed two standard errors.
+            allowed = {
+                name: 0.08 + ses(2, 0.08) * name.startswith(("proportion", "coverage", "power"))
+                for name in column
+            }
+            assert [name for name, one in column.items() if one.silent > allowed[name]] == [], (count, shape)
+        exempt, most = (NOT_MEANS, 0.1) if count == 30 else ("selected, pooled", 0.05)
+        assert [
+            name
+            for name, one in columns["normal"].items()
+            if one.warned > most and not name.startswith(exempt)
+        ] == []
+
+
+def test_a_band_holds_at_all_cells_at_once():
+    pointwise, band = STUDY["band_coverage"](NORMAL, 30, "mean", studies=300)
+    assert pointwise < 0.8 and abs(band - 0.95) < ses(3, studies=300)
+
+
+def test_a_band_is_as_narrow_as_the_pairing_allows():
+    x = np.random.default_rng(0).normal(size=(4000, 1 + 8))
+
+    def level(draws):
+        return reduce.mean().apply(draws, simultaneous="axis_1").details.pointwise_level[0].item()
+
+    correlation = np.full((8, 8), 0.8) + 0.2 * np.eye(8)
+    edge = np.full(8, stats.norm.ppf((1 + level(2 * x[:, :1] + x[:, 1:])) / 2))
+    joint = stats.multivariate_normal(cov=correlation, seed=0, abseps=1e-4).cdf(edge, lower_limit=-edge)
+    assert abs(joint - 0.95) < ses(4, studies=20_000)
+    assert abs(level(np.tile(x[:, :1], 8)) - 0.95) < ses(4, studies=20_000)
+    assert abs(level(x) ** 9 - 0.95) < ses(4, studies=20_000)
+    contract = reduce.mean().apply(x, simultaneous="axis_1").contract
+    assert "simultaneous over axis_1" in contract.estimator and "pointwise" not in contract.boundary
+
+
+@pytest.mark.slow
+def test_stopping_keeps_its_coverage():
+    tables = STUDY["other_tables"]()
+    assert tables in PAGE
+    coverages = [float(line.split("|")[2]) / 100 for line in tables.splitlines()[-4:]]
+    assert min(coverages) > 0.95 - ses(4)

@@ -24,11 +24,20 @@ def numbers(estimate):
     return [float(part) for part in (estimate.value, estimate.se, estimate.low, estimate.high)]
 
 
+def assert_lengthened(ours, student, skew):
+    """One end is Student's. At the other, Hall's cubic in the t statistic meets Student's quantile."""
+    value, se, *ends = ours
+    near, far = (0, 1) if skew > 0 else (1, 0)
+    assert ends[near] == pytest.approx(student[near])
+    t = (value - ends[far]) / se
+    assert t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6 == pytest.approx((value - student[far]) / se)
+
+
 @given(samples, st.sampled_from([0.8, 0.95]))
 def test_against_scipy(x, level):
-    assert numbers(reduce.mean(level=level).apply(x)) == pytest.approx(
-        [x.mean(), stats.sem(x), *stats.ttest_1samp(x, 0).confidence_interval(level)]
-    )
+    mean = numbers(reduce.mean(level=level).apply(x))
+    assert mean[:2] == pytest.approx([x.mean(), stats.sem(x)])
+    assert_lengthened(mean, stats.ttest_1samp(x, 0).confidence_interval(level), stats.skew(x) / len(x) ** 0.5)
     median = numbers(reduce.median(level=level).apply(x))
     assert [median[0], *median[2:]] == pytest.approx(
         [np.median(x), *stats.quantile_test(x).confidence_interval(level)]
@@ -42,16 +51,23 @@ def test_against_scipy(x, level):
     assert reduce.interquartile_mean().apply(x).value == pytest.approx(stats.trim_mean(x, 0.25))
     assert reduce.quantile(q=0.3).apply(x).value == pytest.approx(np.quantile(x, 0.3))
     wilson = stats.binomtest(int((x > 2).sum()), len(x)).proportion_ci(level, "wilson")
-    assert numbers(reduce.proportion(level=level).apply(x > 2))[2:] == pytest.approx(list(wilson))
+    low, high = numbers(reduce.proportion(level=level).apply(x > 2))[2:]
+    assert low == pytest.approx(wilson.low) if (x > 2).sum() > 3 else low <= wilson.low + 1e-12
+    assert high == pytest.approx(wilson.high) if (x <= 2).sum() > 3 else high >= wilson.high - 1e-12
 
 
 @given(samples, samples)
 def test_comparisons_against_scipy(x, y):
-    assert numbers(reduce.difference(baseline=y).apply(x))[2:] == pytest.approx(
-        list(stats.ttest_ind(x, y, equal_var=False).confidence_interval())
-    )
+    shares = [side.var(ddof=1) / len(side) for side in (x, y)]
+    skews = [
+        stats.skew(side) / len(side) ** 0.5 * share**1.5 for side, share in zip((x, y), shares, strict=True)
+    ]
+    welch = stats.ttest_ind(x, y, equal_var=False).confidence_interval()
+    skew = (skews[0] - skews[1]) / sum(shares) ** 1.5
+    assert_lengthened(numbers(reduce.difference(baseline=y).apply(x)), welch, skew)
     paired = reduce.difference("a", other="b", paired=True).apply(pd.DataFrame({"a": x, "b": x**0.5}))
-    assert numbers(paired)[2:] == pytest.approx(list(stats.ttest_rel(x, x**0.5).confidence_interval()))
+    student = stats.ttest_rel(x, x**0.5).confidence_interval()
+    assert_lengthened(numbers(paired), student, stats.skew(x - x**0.5) / len(x) ** 0.5)
     assert paired.details.sd_first == pytest.approx(x.std(ddof=1))
     assert paired.details.variance_removed == pytest.approx(
         2 * np.cov(x, x**0.5)[0, 1] / np.cov(x, x**0.5).trace()
@@ -150,7 +166,7 @@ def test_the_heavy_tail_warning_fires_without_a_mean():
     estimate = reduce.mean().apply(np.random.default_rng(0).normal(size=(100, 1000)) ** -2)
     assert (
         np.mean(["heavy" in text for text in estimate.warning.values]) > 0.99
-        and "median" in estimate.warnings[0]
+        and "another target" in estimate.warnings[0]
     )
 
 
@@ -176,6 +192,29 @@ def test_too_few_and_constant_draws():
     assert not reduce.median().apply(X[0, :6]).warnings
     constant = reduce.mean().apply(np.full(30, 0.1))
     assert constant.se == 0 and constant.warning == "constant draws"
+    ranks = np.tile([1, 40], (30, 1))
+    assert not reduce.mean().apply(ranks).warnings and not reduce.median().apply(ranks / 3).warnings
+    assert "constant" in reduce.mean().apply(ranks > 50).warnings[0]
+
+
+def test_an_alternating_sequence_says_that_its_se_is_capped():
+    sequence = signal.lfilter([1], [1, 0.9], np.random.default_rng(0).normal(size=2000))
+    assert reduce.sequence_mean().apply(sequence).warning == "effective size capped"
+
+
+def test_intervals_and_truths_in_their_usual_forms():
+    x = xr.DataArray(X.T, {"beta": [0.0, 0.5, 1.0, 2.0]}, ["replicate", "beta"])
+    draws = {"lo": x - 1, "hi": x + 1, "top": x + np.inf, "p": np.abs(x) / 9}
+    draws["ci"] = xr.concat([x - 1, x + 1], "end").transpose(..., "end")
+    inside = (np.abs(x - x.beta) <= 1).mean("replicate")
+    by_label = {"beta": {label: label for label in x.beta.values.tolist()}}
+    for bounds, truth in [(["lo", "hi"], "beta"), ("ci", by_label)]:
+        np.testing.assert_allclose(reduce.coverage(bounds=bounds, truth=truth).apply(draws).value, inside)
+    for bounds in (["lo", "top"], ["lo", np.inf]):
+        np.testing.assert_allclose(reduce.power(bounds=bounds).apply(draws).value, (X > 1).mean(axis=1))
+    np.testing.assert_allclose(reduce.power(p_value="p").apply(draws).value, (abs(X) <= 0.45).mean(axis=1))
+    with pytest.raises(rfx.UsageError, match="lower one first"):
+        reduce.coverage(bounds=["hi", "lo"], truth=0).apply(draws)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

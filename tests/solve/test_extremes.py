@@ -210,3 +210,15 @@ def test_kernel_ridge_and_gradient_descent_in_any_units(dtype):
 def test_one_huge_entry_does_not_hide_an_asymmetric_gram_matrix():
     with pytest.raises(rfx.UsageError, match="not symmetric"):
         solve.kernel_ridge([[1e12, 0, 0], [0, 1, 0.5], [0, 0, 1]], np.ones(3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 1e25), (np.float64, 1e170)])
+def test_a_network_that_overflows_says_so(dtype, huge):
+    x = np.random.default_rng(0).normal(size=(9, 2))
+    for inputs, targets in [(huge, 1), (1, huge), (1 / huge, 1)]:
+        rows = (x * inputs).astype(dtype)
+        fit = rfx.solve.network(
+            jax.random.key(0), rows, (x[:, 0] * targets).astype(dtype), width=4, steps=[3]
+        )
+        assert (fit.status == "ok") == (max(inputs, targets) == 1) == bool(np.isfinite(fit.loss).all())

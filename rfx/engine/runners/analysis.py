@@ -10,6 +10,7 @@ FACTORISATIONS = {
     "ormqr": 3, "eigh": 10, "tridiagonal": 5, "hessenberg": 8, "svd": 25, "eig": 60, "schur": 60,
 }  # fmt: skip
 _RANDOM_ELEMENT, _ELEMENT, _OPERATION, _LOOP_TRIPS = 400, 2, 100, 10
+_SAMPLERS = {"_rfx_antithetic": "antithetic pairs", "_rfx_sobol": "scrambled Sobol points"}
 SECOND_COST = 4e10  # about a second of one core
 LONG_SECONDS = 5  # of a replicate that is worth all of BLAS's threads when it runs alone
 
@@ -51,6 +52,16 @@ def workload(jaxpr: Any) -> Workload:
         else:
             cost += _OPERATION + size * (_RANDOM_ELEMENT if name in ("random_bits", "sort") else _ELEMENT)
     return Workload(cost, largest, total, held)
+
+
+def samplers(jaxpr: Any) -> frozenset[str]:
+    """The samplers of `rfx.random` that the program calls, in words."""
+    found = set()
+    for equation in jaxpr.eqns:
+        if words := _SAMPLERS.get(equation.params.get("name")):
+            found.add(words)
+        found.update(*map(samplers, _inner(list(equation.params.values()))))
+    return frozenset(found)
 
 
 def factorisation_cost(equation: Any) -> float:

@@ -138,6 +138,7 @@ class Programs:
             traced.streams,
             work.cost / analysis.SECOND_COST,
             "the trial calls code that JAX cannot see" if fingerprint.calls_out else None,
+            samplers=analysis.samplers(traced.jaxpr.jaxpr),
         )
         return Known(program, work.total_bytes, work.held_bytes, fingerprint.prints)
 

@@ -22,6 +22,8 @@ class Program(NamedTuple):
     opaque: str | None = None
     # Quantities that come out differently each time, such as a timing.
     unrepeatable: frozenset[str] = frozenset()
+    # Ways in which it makes the draws within a replicate depend on each other.
+    samplers: frozenset[str] = frozenset()
 
 
 class Task(NamedTuple):

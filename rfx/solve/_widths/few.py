@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
+from rfx import random
 from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_demand, rarely
 from rfx.solve._widths import products
@@ -31,6 +32,7 @@ from rfx.solve._widths.common import (
 from rfx.solve._widths.head import factorise, head_width
 
 _PROBES = 4
+_MOST_CONSTANT_ROWS = 2**16  # more would be drawn while tracing, before any check on memory
 _OFTEN_REFINED_ROWS = 1000
 
 
@@ -59,6 +61,8 @@ def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]
 
 def _probes(size: int, dtype: Any) -> Array:
     """Fixed normal vectors. The norm of a matrix times these estimates its Frobenius norm."""
+    if size > _MOST_CONSTANT_ROWS:
+        return random.normal(jax.random.key(0), (size, _PROBES), dtype) / _PROBES**0.5
     return jnp.asarray(np.random.default_rng(0).normal(size=(size, _PROBES)) / _PROBES**0.5, dtype)
 
 
