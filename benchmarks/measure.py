@@ -19,7 +19,8 @@ import jax
 import numpy as np
 
 import rfx
-from rfx.engine import driver, machine
+from rfx import _machine
+from rfx.engine import driver
 from rfx.engine.plan import make_plan
 from rfx.engine.preparation import prepare
 from rfx.engine.store import FolderStore, MemoryStore
@@ -116,7 +117,7 @@ def hardware() -> str:
             if one["user_api"] == "blas"
         }
     return (
-        f"{machine.processor()}, {machine.cores()} cores; Python {platform.python_version()}, "
+        f"{_machine.processor()}, {_machine.cores()} cores; Python {platform.python_version()}, "
         f"JAX {jax.__version__}, NumPy {np.__version__}, BLAS kernel {', '.join(sorted(kernels))}"
     )
 

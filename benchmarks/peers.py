@@ -17,7 +17,7 @@ from measure import Engine, check_agreement, duration
 from threadpoolctl import threadpool_limits
 
 import rfx
-from rfx.engine import machine
+from rfx import _machine
 from rfx.engine.axes import axis_values
 from rfx.trials import double_descent, plugin_bias, two_models
 
@@ -45,7 +45,7 @@ class Contest:
 def timed(function: Callable[[], Any], replicates: int = 1) -> Callable[[], float]:
     def best_setting() -> float:
         times = []
-        for threads in (1, machine.cores()):
+        for threads in (1, _machine.cores()):
             with threadpool_limits(threads, "blas"):
                 times.append(measure.seconds(function, 0.5))
         return min(times) / replicates
@@ -179,7 +179,7 @@ def batch_means() -> Contest:
 
     peers = {
         "NumPy, nested batches on all cores": lambda: by_hand.nested_plugin_bias(
-            1, BATCHES, 8192, machine.cores()
+            1, BATCHES, 8192, _machine.cores()
         ),
         "NumPy, a fresh draw for each size": lambda: by_hand.plugin_bias(RANDOM, BATCHES, 8192),
     }
@@ -269,7 +269,7 @@ def normal_rate() -> float:
     """NumPy's float64 normals a second, were every core drawing them."""
     buffer = np.empty(2**15)
     return (
-        machine.cores()
+        _machine.cores()
         * len(buffer)
         / min(measure.seconds(lambda: RANDOM.standard_normal(out=buffer), 0.1) for _ in range(5))
     )

@@ -31,7 +31,8 @@ def test_examples_run(cli, page):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path in PAGES.values():
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text("utf-8")):
+        prose = re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
             assert (path.parent / target).exists(), (path.name, target)
     assert [
         name for name in list(PAGES)[1:] if f"docs/{name}" not in PAGES["README.md"].read_text("utf-8")

@@ -2,10 +2,11 @@
 
 import time
 
+from rfx import _machine
 from rfx._errors import RunError
-from rfx.engine import driver, grid, machine
+from rfx._progress import clock
+from rfx.engine import driver, grid
 from rfx.engine.preparation import Prepared
-from rfx.engine.progress import clock
 from rfx.engine.runners.runner import Program, Task, replicate_bytes
 from rfx.engine.sameness import collected
 from rfx.engine.status import Gap, planned
@@ -31,7 +32,7 @@ def print_plan(sweep: Prepared, work: list[Gap], *, on_login_node: bool) -> None
         ),
         "device": f"{sweep.runner}, {manifest.dtype}",
         "memory": footprint.memory,
-        "disk": f"about {machine.format_bytes(draw_bytes + 4096 * len(blocks))}",
+        "disk": f"about {_machine.format_bytes(draw_bytes + 4096 * len(blocks))}",
         "estimated time": f"about {clock(seconds)} on this machine, after compiling",
     }
     if on_login_node:
@@ -52,9 +53,9 @@ def _estimated_seconds(sweep: Prepared, tasks: list[Task]) -> float:
     costs = [max(program.seconds, 1e-9) if isinstance(program, Program) else 0 for program in programs]
     if not any(costs):
         return 0.0
-    cell, scale = tasks[costs.index(max(costs))].cell, 2 / machine.cores()
+    cell, scale = tasks[costs.index(max(costs))].cell, 2 / _machine.cores()
     if max(costs) < _LONG_SECONDS:
-        count = machine.cores() * max(1, int(_TIMED_SECONDS / max(costs)))
+        count = _machine.cores() * max(1, int(_TIMED_SECONDS / max(costs)))
         for replicates in (range(1), range(count)):  # the first call also warms up
             started = time.perf_counter()
             collected(sweep.runner, [Task(cell, [replicates])])

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rfx import _machine
 from rfx._errors import RunError, UsageError, check_choice, check_options, flag
 from rfx._files import plain, write_text
 from rfx.cli import experiment, results
@@ -13,7 +14,7 @@ from rfx.cli.dry_run import print_plan
 from rfx.cli.inputs import trial_inputs
 from rfx.cli.reductions import precision
 from rfx.cli.yaml_files import dump_yaml, read_yaml
-from rfx.engine import driver, identity, machine, slurm
+from rfx.engine import driver, identity, slurm
 from rfx.engine.grid import Grid
 from rfx.engine.growth import stored_values
 from rfx.engine.manifest import Manifest
@@ -39,7 +40,7 @@ def run_sweep(given: Config) -> None:
             "until decides the count as it goes, so it cannot be sharded: set replicates instead."
         )
     if shard:
-        machine.share_gpus()
+        _machine.share_gpus()
     store = FolderStore(folder)
     store.check_free()
     if not dry:

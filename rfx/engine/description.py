@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from rfx import _machine
 from rfx._errors import is_number
 from rfx._files import plain
 from rfx.contract.claims import Claims, merged
-from rfx.engine import grid, growth, identity, machine, review, settings
+from rfx.engine import grid, growth, identity, review, settings
 from rfx.engine.declaration import Labelled, call_with
 from rfx.engine.grid import Grid
 from rfx.engine.manifest import FORMAT_VERSION, Manifest, StoredCell, Theory
@@ -92,9 +93,9 @@ def next_manifest(
         block_size=block_size,
         stopping=base.stopping if base and counts == earlier else None,
         streams=sorted(streams.union(survives.streams if survives else ())),
-        versions=survives.versions if survives else machine.versions(),
+        versions=survives.versions if survives else _machine.versions(),
         devices=base.devices if base else [],
-        git_commit=survives.git_commit if survives else machine.git_commit(),
+        git_commit=survives.git_commit if survives else _machine.git_commit(),
         inner_axes=[axis for axis in plan.inner_axes if axis in whole.axes],
         claims=claims,
         theory={},

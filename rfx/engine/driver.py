@@ -6,13 +6,13 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from rfx._errors import RunError, UsageError, check_choice, flag, whole_number
+from rfx._progress import Progress
 from rfx.contract.claims import checked
 from rfx.engine.draws import Draws, Failure, joined
 from rfx.engine.manifest import FORMAT_VERSION, Manifest, Stopping
 from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision, next_stage
 from rfx.engine.preparation import Prepared, Request, as_tasks, prepare
-from rfx.engine.progress import Progress
 from rfx.engine.run import Run, assemble
 from rfx.engine.runners.runner import Footprint, Runner, Task
 from rfx.engine.status import Gap, gaps, planned

@@ -6,9 +6,10 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from rfx import _machine
 from rfx._errors import RunError, UsageError, check_choice
 from rfx.contract.claims import Claims
-from rfx.engine import description, grid, growth, machine, review
+from rfx.engine import description, grid, growth, review
 from rfx.engine.draws import Failure
 from rfx.engine.manifest import Manifest, StoredCell
 from rfx.engine.plan import Plan
@@ -213,7 +214,7 @@ def _block_size(cells: Sequence[StoredCell], programs: Mapping[str, Program]) ->
         if program := programs.get(cell.key):
             draw_bytes = grid.size(cell.box) * replicate_bytes(program.quantities)
             limits += [1 / max(program.seconds, 1e-9), _BLOCK_BYTES / draw_bytes]
-    return machine.power_of_two_below(min(limits))
+    return _machine.power_of_two_below(min(limits))
 
 
 def _check_size(manifest: Manifest, targets: Targets, replicates: int) -> None:
@@ -224,8 +225,8 @@ def _check_size(manifest: Manifest, targets: Targets, replicates: int) -> None:
             "replicates or raise block_size."
         )
     needed = replicates * math.prod(manifest.grid.shape) * replicate_bytes(manifest.quantities)
-    if needed > (free := machine.free_memory()):
+    if needed > (free := _machine.free_memory()):
         raise UsageError(
-            f"The draws of {replicates:,} replicates take {machine.format_bytes(needed)}, and only "
-            f"{machine.format_bytes(free)} of memory is free to reduce them: lower replicates or the grid."
+            f"The draws of {replicates:,} replicates take {_machine.format_bytes(needed)}, and only "
+            f"{_machine.format_bytes(free)} of memory is free to reduce them: lower replicates or the grid."
         )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rfx._errors import RunError, UsageError, flag, whole_number
-from rfx.engine.progress import Progress
+from rfx._progress import Progress
 
 _LOOK_SECONDS = 2.0  # between two counts of the block files
 # Slurm's manual asks that squeue is not called in a tight loop, as each call loads the controller.

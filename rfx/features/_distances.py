@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from rfx._routes import rarely
+from rfx._routes import on_cpu, on_demand, rarely
 
 _DIRECT_DIM = 16  # up to here, subtracting coordinates costs no more than a matrix product
 
@@ -22,6 +22,7 @@ def squared_distances(x: Array, other: Array, lengthscale: Array) -> Array:
     return _by_product(x, other, rate)
 
 
+@jax.jit  # which never holds the differences, rows × rows × dim of them
 def _subtracted(x: Array, other: Array, rate: Array) -> Array:
     return jnp.sum(((x - other) * rate) ** 2, axis=-1)
 
@@ -49,7 +50,8 @@ def _by_product(x: Array, other: Array, rate: Array) -> Array:
         needed, row, found = item
         return rarely(needed, lambda: _subtracted(row[None], other, rate), found)
 
-    return rarely(has_more.any(), lambda: lax.map(redo, (has_more, x, squared)), squared)
+    branch = rarely if on_cpu() else on_demand  # a step for each row is slow on an accelerator
+    return branch(has_more.any(), lambda: lax.map(redo, (has_more, x, squared)), squared)
 
 
 @_by_product.defjvp

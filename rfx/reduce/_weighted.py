@@ -24,6 +24,11 @@ def _logarithms(draws: xr.DataArray) -> xr.DataArray:
     return draws.astype(float).clip(min=np.finfo(float).min)
 
 
+def _term_logarithms(x: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """Of the size of weight × draw."""
+    return np.maximum(logs + np.log(np.abs(x)), np.finfo(float).min)
+
+
 def _relative(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The numbers over their largest, and the logarithm of that."""
     top = logs.max(axis=1)
@@ -64,7 +69,7 @@ def importance_mean(
     def summarise(level: float, x: np.ndarray, logs: np.ndarray) -> Summary:
         relative, top = _relative(logs)
         if not normalise:  # the largest weight may lie on a 0, and be out of range
-            sizes, top = _relative(np.maximum(logs + np.log(np.abs(x)), np.finfo(float).min))
+            sizes, top = _relative(_term_logarithms(x, logs))
             terms = np.sign(x) * sizes
             summary = _intervals.mean(level, terms)
             value, se, low, high = (part * np.exp(top) for part in summary[:4])
@@ -94,7 +99,7 @@ def importance_mean(
         )
 
         def watched(x: np.ndarray, logs: np.ndarray) -> np.ndarray:
-            return x if normalise else np.where(x == 0, 0, np.log(np.abs(x)) + logs)
+            return x if normalise else _term_logarithms(x, logs)
 
         return Recipe([sample.quantity(name), logs], summarise, wording, 0, _ENOUGH, watched)
 

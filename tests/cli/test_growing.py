@@ -26,7 +26,7 @@ def trial(rng, *, a=1, b=1, features=None, data=None):
 
 @pytest.fixture
 def study(cli, monkeypatch):
-    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
+    monkeypatch.setattr("rfx._machine.cores", lambda: 1)
     monkeypatch.setattr("rfx.plot.figure", lambda *_, **__: Figure((1, 1)))  # drawing takes the most time
     Path("study.py").write_text(TRIAL)
     Path("study.yaml").write_text("trial: study:trial\nreplicates: 12\nblock_size: 4\ngrid: {a: [1, 2]}\n")

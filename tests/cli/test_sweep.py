@@ -55,7 +55,7 @@ def test_a_sweep_writes_its_folder_and_its_config_reproduces_it(cli, study):
         .read_text()
         .startswith("a,quantity,reduction,value,se,low,high,level,replicates,nonfinite,warning\n3,x,mean,")
     )
-    assert "constant draws" in done.out and str(folder) in done.out and "on cpu" in done.err
+    assert "64 ± 0" in done.out and str(folder) in done.out and "on cpu" in done.err
     cli("sweep", folder / "config.yaml").ok()
     cli("sweep", "--config-path", folder, "--config-name", "config").ok()
     again = list(Path("runs").iterdir())
@@ -182,7 +182,7 @@ def test_a_users_yaml_can_build_on_a_built_in(cli):
     [
         ("two_models", YAML, "would hide"),
         ("x", "seed: 1\nseed: 2\n", "line 2"),
-        ("x", "a: [1\n", "not valid YAML"),
+        ("x", "a: [1\n", "line 2 cannot be read as YAML"),
     ],
 )
 def test_yaml_that_hydra_would_misread_is_refused(cli, study, name, text, words):

@@ -184,7 +184,7 @@ def python_line(rng, *, a=1, b=2, c=3):
 def test_any_mix_of_growing_sharding_and_killing_ends_as_one_fresh_run(tmp_path, monkeypatch, function, seed):
     random, replace = np.random.default_rng(seed), os.replace
     axes, pending, seen = {"a": {1}, "b": {2}, "c": {3}}, [], None
-    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
+    monkeypatch.setattr("rfx._machine.cores", lambda: 1)
 
     def doomed(*paths):
         """A kill just before a file is moved into place, be it a block or the manifest."""

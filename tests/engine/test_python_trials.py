@@ -43,7 +43,7 @@ def test_generators_come_from_the_same_keys():
 
 def test_results_do_not_depend_on_the_workers(monkeypatch):
     many = sweep(grid={"n": [3, 9]}).draws
-    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
+    monkeypatch.setattr("rfx._machine.cores", lambda: 1)
     xr.testing.assert_identical(sweep(grid={"n": [9, 3]}, block_size=3).draws.sel(n=[3, 9]), many)
 
 
@@ -109,7 +109,7 @@ def test_a_trial_that_never_returns_fails_with_its_error():
 
 
 def test_a_worker_that_dies_loses_nothing_stored(tmp_path, monkeypatch):
-    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 2)
+    monkeypatch.setattr("rfx._machine.cores", lambda: 2)
     armed, options = tmp_path / "armed", {"grid": {"a": [1, 2, 3]}, "replicates": 40, "block_size": 2}
     fatal = float(sweep(fragile, params={"limit": 1}, replicates=40).draws.u[30])
 
@@ -172,8 +172,8 @@ def test_mistakes_are_named(function, options, error, words):
 def test_a_notebooks_trial_runs_on_workers_without_jax():
     script = """
         import sys, rfx
-        import rfx.engine.machine
-        rfx.engine.machine.cores = lambda: 2
+        import rfx._machine
+        rfx._machine.cores = lambda: 2
         def helper(x):
             return 2 * x
         @rfx.trial(backend="python")

@@ -102,7 +102,7 @@ def test_the_trials_text_is_stored(tmp_path):
 def test_other_versions_are_checked_by_recomputing_and_leave_a_doubt(tmp_path, study, computed, monkeypatch):
     out = tmp_path / "run"
     sweep(out, study(), replicates=200, block_size=64)
-    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
+    monkeypatch.setattr("rfx._machine.processor", lambda: "another")
     with pytest.raises(rfx.UsageError, match="At method=first: replicate 0 now gives another x"):
         sweep(out, study("1 * x", "1.0001 * x"), replicates=201, block_size=64)
     computed.clear()
@@ -183,6 +183,6 @@ def test_a_cell_that_fails_under_new_parameters_does_not_keep_its_old_draws(tmp_
 @pytest.mark.parametrize(("beside", "is_noise"), [(1.0, True), (1e-9, False)])
 def test_a_quantity_may_be_the_rounding_error_of_another(tmp_path, monkeypatch, beside, is_noise):
     sweep(tmp_path, lambda rng: {"x": beside, "gap": 4e-12}, grid={})
-    monkeypatch.setattr("rfx.engine.machine.processor", lambda: "another")
+    monkeypatch.setattr("rfx._machine.processor", lambda: "another")
     with contextlib.nullcontext() if is_noise else pytest.raises(rfx.UsageError, match="another gap"):
         assert sweep(tmp_path, lambda rng: {"x": beside, "gap": 5e-12}, grid={}, replicates=9).complete

@@ -90,7 +90,7 @@ def test_programs_are_compiled_as_they_are_needed_and_let_go(monkeypatch):
 
     monkeypatch.setattr(Compiled, "__call__", watched)
     monkeypatch.setattr("rfx.engine.runners.programs.KEPT", 1)
-    monkeypatch.setattr("rfx.engine.machine.cores", lambda: 1)
+    monkeypatch.setattr("rfx._machine.cores", lambda: 1)
     run = sweep(lambda rng, a: {"x": a}, grid={"a": "1..10"}, replicates=1)
     assert run.draws.x[0].values.tolist() == list(range(1, 11)) and max(most) <= 3
 

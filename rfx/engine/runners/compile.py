@@ -14,8 +14,8 @@ from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rfx._errors import UsageError
+from rfx._machine import format_bytes, power_of_two_below
 from rfx._routes import with_flag
-from rfx.engine.machine import format_bytes, power_of_two_below
 from rfx.engine.runners import analysis, rewrite
 from rfx.engine.runners.devices import Resources
 from rfx.engine.runners.tracing import TracedCell

@@ -5,8 +5,8 @@ from typing import Any
 
 import jax
 
+from rfx import _machine
 from rfx._errors import UsageError, check_choice
-from rfx.engine import machine
 
 _USABLE = 0.8  # of free memory: the rest is left for the draws and the compiler
 
@@ -40,7 +40,7 @@ def choose(device: str | None, memory: Any, dtype: str) -> Resources:
     if device is not None:
         check_choice("device", device, ("cpu", "gpu", "tpu"))
     if memory is not None:
-        machine.share_gpus()
+        _machine.share_gpus()
     try:
         devices = tuple(jax.local_devices(backend=device))
     except RuntimeError:
@@ -52,10 +52,10 @@ def choose(device: str | None, memory: Any, dtype: str) -> Resources:
     if devices[0].platform == "tpu" and dtype == "float64":
         raise UsageError("A TPU has no float64 hardware: set dtype=float32, or device=cpu.")
     if memory is not None:
-        budget = machine.parse_bytes("memory", memory)
+        budget = _machine.parse_bytes("memory", memory)
     elif all(stats := [one.memory_stats() for one in devices]):
         budget = int(_USABLE * min(entry["bytes_limit"] - entry["bytes_in_use"] for entry in stats))
     else:
-        budget = int(_USABLE * machine.free_memory())
+        budget = int(_USABLE * _machine.free_memory())
     alone_on_cpu = devices[0].platform == "cpu" and len(devices) == 1
-    return Resources(devices, machine.cores() if alone_on_cpu else 1, budget)
+    return Resources(devices, _machine.cores() if alone_on_cpu else 1, budget)

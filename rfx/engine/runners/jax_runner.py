@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from rfx import _machine
 from rfx._errors import UsageError
-from rfx.engine import machine
+from rfx._progress import Progress
 from rfx.engine.draws import Draws, Environment, Failure, joined
 from rfx.engine.plan import Cell, Plan
-from rfx.engine.progress import Progress
 from rfx.engine.runners import analysis
 from rfx.engine.runners.compile import Compiled, on_devices, over_budget, ran_out_of_memory
 from rfx.engine.runners.devices import Resources
@@ -37,7 +37,7 @@ class JaxRunner:
         self._plan, self._resources, self._replicates, self._progress = plan, resources, replicates, progress
         self._programs = Programs(plan, resources)
         self._placed_data: dict[str | None, object] = {}
-        self.toolchain: str | None = f"{machine.versions()} {machine.processor()} {resources.platform}"
+        self.toolchain: str | None = f"{_machine.versions()} {_machine.processor()} {resources.platform}"
 
     def __str__(self) -> str:
         return str(self._resources)
@@ -71,7 +71,7 @@ class JaxRunner:
             if one.least_bytes > _HOPELESS * budget:
                 where = f"At {task.cell.name}: " if len(tasks) > 1 else ""
                 raise UsageError(
-                    where + over_budget(f"at least {machine.format_bytes(one.least_bytes)}", budget)
+                    where + over_budget(f"at least {_machine.format_bytes(one.least_bytes)}", budget)
                 )
         if self._plan.declaration.theory and any(one.most_bytes > _HOPELESS * budget for one in known):
             self.admit(tasks)
@@ -88,8 +88,8 @@ class JaxRunner:
             if not error:  # any other is reported as the cell's failure
                 needed = max(needed, future.result().bytes_needed)
         programs = {self._programs.known(task.cell).program.digest for task in tasks}
-        budget = machine.format_bytes(self._resources.memory)
-        return Footprint(len(programs), f"{machine.format_bytes(needed)} of {budget}")
+        budget = _machine.format_bytes(self._resources.memory)
+        return Footprint(len(programs), f"{_machine.format_bytes(needed)} of {budget}")
 
     def _compile_ahead(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
@@ -160,8 +160,8 @@ class JaxRunner:
         environment = Environment(
             device=str(self),
             platform=self._resources.platform,
-            processor=machine.processor(),
-            versions=machine.versions(),
+            processor=_machine.processor(),
+            versions=_machine.versions(),
             batch=compiled.batch,
         )
         leaves = self._placed(self._programs.as_traced(cell))

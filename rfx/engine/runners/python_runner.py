@@ -15,8 +15,9 @@ import joblib
 import numpy as np
 import threadpoolctl
 
+from rfx import _machine
 from rfx._errors import RunError, UsageError
-from rfx.engine import grid, identity, machine
+from rfx.engine import grid, identity
 from rfx.engine.draws import Draws, Environment, Failure, agree
 from rfx.engine.plan import Cell, Plan
 from rfx.engine.runners.outputs import check_same_outputs
@@ -31,7 +32,7 @@ _QUICK_SECONDS = 1.0  # a replicate that is worth repeating, to see whether it c
 
 class PythonRunner:
     def __init__(self, plan: Plan, replicates: int) -> None:
-        self._plan, self._workers, self._tries = plan, machine.cores(), min(replicates, _MOST_TRIES)
+        self._plan, self._workers, self._tries = plan, _machine.cores(), min(replicates, _MOST_TRIES)
         self._programs: dict[str | None, Program] = {}  # by the data's digest
         self._failures: dict[str, Failure] = {}
         self.toolchain: str | None = None
@@ -170,8 +171,8 @@ class PythonRunner:
         environment = Environment(
             device=str(self),
             platform="cpu",
-            processor=machine.processor(),
-            versions=machine.versions(),
+            processor=_machine.processor(),
+            versions=_machine.versions(),
             batch=1,
         )
         return Draws(numbers, values, environment, outcome.errors, outcome.streams)
