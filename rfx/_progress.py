@@ -25,6 +25,13 @@ class Progress:
         self._spoke = False
         self._ended, self._lock = threading.Event(), threading.Lock()
 
+    @classmethod
+    def of_a_fit(cls, total: int, unit: str, *, shown: bool) -> Self:
+        """Slower to speak than a sweep's, as programs make many fits."""
+        progress = cls(total, shown=shown, unit=unit)
+        progress._next_line = progress._started + _LINE_SECONDS
+        return progress
+
     def __enter__(self) -> Self:
         if self._shown:
             threading.Thread(target=self._beat, daemon=True).start()

@@ -32,11 +32,33 @@ def nystroem(
     limit = Stationary(kernel)
     landmarks = x[jnp.argsort(random.words(key, (len(x),))[0])[:width]]
     params = {"landmarks": landmarks, "lengthscale": lengthscale_row(lengthscale, x.shape[1]).astype(x.dtype)}
-    gram = limit(params, landmarks, landmarks)
-    # A ridge at the rounding level lets repeated landmarks factorise, and unlike a cut-off it is smooth.
-    jitter = 4 * width * jnp.finfo(x.dtype).eps
-    params["factor"] = jnp.linalg.cholesky(gram + jitter * jnp.eye(width, dtype=x.dtype))
+    params["factor"] = _landmark_factor(limit, params)
     return FeatureMap(params, x.shape[1], width, _Whitened(limit), limit)
+
+
+@jax.jit(static_argnums=0)
+def _landmark_factor(kernel: Stationary, params: dict[str, Array]) -> Array:
+    gram = kernel(params, params["landmarks"], params["landmarks"])
+    # A ridge at the rounding level lets repeated landmarks factorise, and unlike a cut-off it is smooth.
+    jitter = 4 * len(gram) * jnp.finfo(gram.dtype).eps
+    return jnp.linalg.cholesky(gram + jitter * jnp.eye(len(gram), dtype=gram.dtype))
+
+
+def unwhitened(features: FeatureMap) -> tuple[FeatureMap, Array | None]:
+    """Nyström features as the kernel at the landmarks, and the factor that whitens it. Others have none."""
+    if not isinstance(features._basis, _Whitened):
+        return features, None
+    params = {name: value for name, value in features.params.items() if name != "factor"}
+    plain = dataclasses.replace(features, params=params, _basis=_AtLandmarks(features._basis.kernel))
+    return plain, features.params["factor"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _AtLandmarks:
+    kernel: Stationary
+
+    def __call__(self, params: dict[str, Array], x: Array) -> Array:
+        return self.kernel(params, x, params["landmarks"])
 
 
 @dataclasses.dataclass(frozen=True)

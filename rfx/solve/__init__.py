@@ -1,5 +1,6 @@
 """Solvers. All work under `jit` and `vmap`, and compute float64 input in float64."""
 
+from rfx.solve._conjugate import IterativeFit, conjugate_gradient
 from rfx.solve._descent import Descent, gradient_descent, network
 from rfx.solve._kernel_ridge import kernel_ridge
 from rfx.solve._likelihood import LikelihoodFit, likelihood_fit
@@ -11,9 +12,11 @@ from rfx.solve._width_path import WidthPath, ridge_surface, width_path
 __all__ = [
     "Descent",
     "Fit",
+    "IterativeFit",
     "LikelihoodFit",
     "RidgePath",
     "WidthPath",
+    "conjugate_gradient",
     "gradient_descent",
     "kernel_ridge",
     "likelihood_fit",
