@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from rfx import data, divergence, features, plot, random, reduce, solve, theory
     from rfx.contract.contract import Contract
     from rfx.engine.declaration import labelled, trial
+    from rfx.engine.loading import load
     from rfx.engine.precision import Precision
     from rfx.engine.replay import replay
-    from rfx.engine.run import Run, load
+    from rfx.engine.run import Run
     from rfx.engine.sweep import sweep
     from rfx.reduce._estimate import Estimate
     from rfx.streams.crossed import variance_components
@@ -54,7 +55,7 @@ _HOMES = {
     "Run": "engine.run",
     "Streams": "streams.keys",
     "labelled": "engine.declaration",
-    "load": "engine.run",
+    "load": "engine.loading",
     "replay": "engine.replay",
     "sweep": "engine.sweep",
     "trial": "engine.declaration",

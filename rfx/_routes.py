@@ -29,6 +29,10 @@ def is_quick() -> bool:
     return route.value.quick
 
 
+def in_sweep() -> bool:
+    return route.value.platform is not None
+
+
 def on_cpu() -> bool:
     return (route.value.platform or jax.default_backend()) == "cpu"
 

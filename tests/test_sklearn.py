@@ -1,14 +1,22 @@
+import pickle
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from rfx.sklearn import RandomFeatures, RandomFeaturesClassifier, RandomFeaturesRegressor
+from rfx.sklearn._inputs import distinct_rows
+
+SOLVERS = ["direct", "streamed", "iterative"]
 
 
 @pytest.mark.slow
@@ -52,3 +60,87 @@ def test_sparse_rows_give_what_dense_ones_do():
         for rows in (x, sparse.csc_matrix(x))
     )
     np.testing.assert_allclose(packed, dense, atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def table():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1500, 3))
+    y = np.c_[np.sin(x[:, 0]), x[:, 1]] + random.normal(size=(1500, 2))
+    return x, y, random.integers(0, 4, 1500).astype(float)
+
+
+def test_every_solver_and_partial_fit_give_ridges_answer(table):
+    x, y, weights = table
+    options = {"width": 130, "lengthscale": 1.0, "random_state": 0}
+    models = [RandomFeaturesRegressor(solver=name, **options).fit(*table) for name in SOLVERS]
+    models.append(RandomFeaturesRegressor(**options))
+    for rows in np.split(np.argsort(weights)[::-1], [20, 700]):  # the mean weight falls from batch to batch
+        models[-1].partial_fit(x[rows], y[rows], weights[rows])
+    z = np.asarray(models[0].features_(x))
+    expected = Ridge(weights.sum() * 1e-4).fit(z, y, weights).predict(z)
+    for model in models:
+        np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(x), expected, atol=1e-8)
+    assert [model.solver_ for model in models] == [*SOLVERS, "streamed"]
+    with pytest.warns(UserWarning, match="starts anew"):
+        models[0].partial_fit(x[:700], y[:700])
+
+
+def test_the_solver_is_chosen_by_size_and_hands_over_aloud(table, monkeypatch):
+    def solver(rows, **options):
+        return RandomFeaturesRegressor(130, random_state=0, **options).fit(*(a[:rows] for a in table)).solver_
+
+    monkeypatch.setattr("rfx.sklearn._solvers._TALL_ROWS", 100)
+    assert solver(1500) == "streamed"
+    monkeypatch.setattr("rfx.sklearn._solvers._ITERATIVE_WIDTH", 100)
+    monkeypatch.setattr("rfx.sklearn._solvers._ITERATIVE_ROWS_EACH", 5)
+    assert solver(1500) == "iterative"
+    with pytest.warns(ConvergenceWarning, match="ill_conditioned.*Going on"):
+        assert solver(1500, ridge=1e-30, lengthscale=30.0) == "streamed"
+
+
+@pytest.mark.parametrize("solver", ["direct", "streamed"])
+def test_leave_one_out_chooses_as_ridge_cv_does(table, solver):
+    x, y, weights = table
+    ridges = np.logspace(-6, 0, 7)
+    model = RandomFeaturesRegressor(130, ridge=ridges, solver=solver, random_state=0).fit(x, y, weights + 1)
+    z, total = np.asarray(model.features_(x)), (weights + 1).sum()
+    oracle = RidgeCV(total * ridges, store_cv_results=True).fit(z, y, weights + 1)
+    np.testing.assert_allclose(model.loo_, oracle.cv_results_.sum(axis=(0, 1)) / total, rtol=1e-7)
+    np.testing.assert_allclose(model.predict(x), oracle.predict(z), atol=1e-8)
+    assert ridges[0] < model.ridge_ < ridges[-1] and not hasattr(model, "partial_fit")
+
+
+@pytest.mark.slow
+def test_probabilities_are_those_of_logistic_regression():
+    x, y = load_iris(return_X_y=True)
+    model = RandomFeaturesClassifier(30, ridge=1e-3, probability=True, random_state=0).fit(x, y.astype(str))
+    z = np.asarray(model.features_(x))
+    oracle = LogisticRegression(C=1 / (2 * 150 * 1e-3), tol=1e-12, max_iter=10_000).fit(z, y)
+    np.testing.assert_allclose(model.predict_proba(x), oracle.predict_proba(z), atol=1e-5)
+    assert not hasattr(RandomFeaturesClassifier(), "predict_proba")
+
+
+def test_a_classifier_learns_classes_that_come_late():
+    x, y = load_iris(return_X_y=True)
+    options = {"width": 130, "lengthscale": 2.0, "random_state": 0}
+    model = RandomFeaturesClassifier(**options)
+    with pytest.raises(ValueError, match="classes must be passed"):
+        model.partial_fit(x[:50], y[:50])
+    for rows in np.split(np.arange(150), 3):
+        model.partial_fit(x[rows], y[rows], classes=[0, 1, 2])
+    z = np.asarray(model.features_(x))
+    np.testing.assert_allclose(
+        model.decision_function(x), Ridge(150e-4).fit(z, np.eye(3)[y]).predict(z), atol=1e-9
+    )
+    with pytest.raises(ValueError, match=r"holds \[3\]"):
+        model.partial_fit(x[:50], y[:50] + 3)
+
+
+@given(st.integers(0, 2**32))
+def test_distinct_rows_are_those_of_numpy(seed):
+    random = np.random.default_rng(seed)
+    x = random.integers(-1, 2, (random.integers(1, 80), 4)).astype(float)
+    among = np.flatnonzero(np.r_[True, random.random(len(x) - 1) < 0.8])
+    for rows in (x, sparse.csr_array(x)):
+        np.testing.assert_array_equal(x[distinct_rows(rows, among)], np.unique(x[among], axis=0))

@@ -37,6 +37,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
                 metavar="YAML",
                 help="a file whose reductions and figure replace the run's own",
             )
+            sub.add_argument("--memory", metavar="SIZE", help="a bound such as 2GB (default: the run's own)")
         return sub
 
     commands.add_parser("sweep", help="run an experiment (see: rfx sweep --help)")

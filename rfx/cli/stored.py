@@ -34,11 +34,16 @@ def _config(folder: Path, replacement: str | None = None) -> dict[str, Any]:
     return config
 
 
+def _opened(options: argparse.Namespace) -> tuple["rfx.Run", dict[str, Any], Path]:
+    home = Path(options.run).expanduser()
+    config = _config(home, options.reductions)
+    return rfx.load(home, partial=options.partial, memory=options.memory or config["memory"]), config, home
+
+
 def _results(
     options: argparse.Namespace, *more_files: str
 ) -> tuple["rfx.Run", list["rfx.Estimate"], dict[str, Any], Path]:
-    run, home = rfx.load(options.run, partial=options.partial), Path(options.run).expanduser()
-    config = _config(home, options.reductions)
+    run, config, home = _opened(options)
     estimates = results.estimates_of(run, config)
     # The run's own results stay those of its own config, and of all its replicates.
     folder = home if run.complete else home / "partial"
@@ -106,7 +111,7 @@ def replay(options: argparse.Namespace) -> int:
 
 
 def export(options: argparse.Namespace) -> None:
-    run, home = rfx.load(options.run, partial=options.partial), Path(options.run).expanduser()
+    run, config, home = _opened(options)
     out = Path(options.out).expanduser() if options.out else home
     by_ending = {ending: form for form, ending in exporting.ENDINGS.items()}
     form = options.format or by_ending.get(out.suffix.lower(), "csv")
@@ -119,6 +124,6 @@ def export(options: argparse.Namespace) -> None:
         )
     check_writable(out.parent, _ELSEWHERE)
     print(
-        *exporting.export(run, results.estimates_of(run, _config(home, options.reductions)), out, form),
+        *exporting.export(run, results.estimates_of(run, config), out, form),
         sep="\n",
     )

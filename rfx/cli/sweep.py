@@ -17,10 +17,11 @@ from rfx.cli.yaml_files import dump_yaml, read_yaml
 from rfx.engine import driver, identity, slurm
 from rfx.engine.grid import Grid
 from rfx.engine.growth import stored_values
+from rfx.engine.loading import assemble, placeholder
 from rfx.engine.manifest import Manifest
 from rfx.engine.plan import make_plan
 from rfx.engine.preparation import Prepared, prepare
-from rfx.engine.run import Run, View, assemble, placeholder
+from rfx.engine.run import Run, View
 from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore
 
@@ -86,7 +87,7 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
         until=precision(config),
         **{
             key: config[key]
-            for key in ("replicates", "claims", "block_size", "recompute", "forget_unfinished")
+            for key in ("replicates", "claims", "block_size", "recompute", "forget_unfinished", "memory")
         },
     )
     # A login node may lack the device that the tasks will have.
@@ -99,7 +100,9 @@ def _try_results(sweep: Prepared, config: Config) -> None:
     """A mistake in a reduction or a panel should show now, and not after the work."""
     from rfx.plot._figure import resolve  # a finished run may have no need of Matplotlib
 
-    estimates = results.estimates_of(placeholder(sweep.manifest, sweep.view), config)
+    estimates = results.estimates_of(
+        placeholder(sweep.manifest, sweep.view, sweep.request.most_replicates), config
+    )
     resolve(estimates, config["figure"].get("panels"))
 
 
@@ -115,7 +118,7 @@ def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> N
         if is_whole:
             results.write_results(run, estimates, config, store.folder, redraw=False)
         elif not gaps(store, manifest, planned(manifest, manifest.targets())):
-            everything = assemble(store, manifest, View(manifest.grid))
+            everything = assemble(store, manifest, View(manifest.grid, memory=sweep.view.memory))
             results.write_results(
                 everything, results.estimates_of(everything, config), config, store.folder, redraw=False
             )

@@ -2,28 +2,39 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from rfx._errors import UsageError
 from rfx.engine import grid
 from rfx.engine.draws import Draws, Environment, agree
 from rfx.engine.grid import Grid
-from rfx.engine.manifest import Manifest, StoredCell
+from rfx.engine.manifest import Block, Manifest, StoredCell
 from rfx.engine.store import DamagedBlock, Store
+
+Places = np.ndarray | slice
+
+
+@dataclasses.dataclass
+class Findings:
+    """What the blocks tell beside their draws."""
+
+    errors: dict[tuple[int, int], str] = dataclasses.field(default_factory=dict)  # by (replicate, point)
+    environments: list[Environment] = dataclasses.field(default_factory=list)
+    streams: set[str] = dataclasses.field(default_factory=set)
+    damage: dict[Block, DamagedBlock] = dataclasses.field(default_factory=dict)
+    disputed: set[str] = dataclasses.field(default_factory=set)  # quantities on which two cells disagree
 
 
 @dataclasses.dataclass
 class Gathered:
     """Arrays are over (replicate, point of the grid, a quantity's own dimensions)."""
 
+    rows: range
     values: dict[str, np.ndarray]
     present: dict[frozenset[str], np.ndarray]  # for the cells that return each set of quantities
-    errors: dict[tuple[int, int], str] = dataclasses.field(default_factory=dict)  # by (replicate, point)
-    environments: list[Environment] = dataclasses.field(default_factory=list)
-    streams: set[str] = dataclasses.field(default_factory=set)
-    damage: list[DamagedBlock] = dataclasses.field(default_factory=list)
-    disputed: set[str] = dataclasses.field(default_factory=set)  # quantities on which two cells disagree
+    findings: Findings
 
     def where_present(self, name: str | None = None) -> np.ndarray:
         masks = [mask for names, mask in self.present.items() if name is None or name in names]
@@ -40,32 +51,87 @@ def placed(cells: Sequence[StoredCell], view: Grid) -> list[tuple[StoredCell, np
     return found
 
 
-def gather(store: Store, manifest: Manifest, view: Grid, replicates: int) -> Gathered:
-    """The first `replicates` of each cell, as far as any cell has got."""
-    listing, cells = store.listing(), placed(manifest.cells, view)
-    reached = max(
-        (block.stop for cell, *_ in cells for block in listing.get(cell.key, {}).values()), default=0
-    )
-    shape = (min(replicates, reached), math.prod(view.shape))
-    result = Gathered({}, {})
-    for cell, in_cell, in_view in cells:
-        for name, layout in cell.quantities.items():
-            if name not in result.values:
-                result.values[name] = np.zeros((*shape, *map(len, layout["dims"].values())), layout["dtype"])
-        if (names := frozenset(cell.quantities)) not in result.present:
-            result.present[names] = np.zeros(shape, bool)
-        for block in [block for block in listing.get(cell.key, {}).values() if block.start < shape[0]]:
+class Reader:
+    """The blocks that a grid shows, as they stood when it was made. Each is checked when it is first read."""
+
+    def __init__(self, store: Store, manifest: Manifest, view: Grid, replicates: int) -> None:
+        self._store, self._manifest, self._listing = store, manifest, store.listing()
+        cells, self.points = placed(manifest.cells, view), math.prod(view.shape)
+        self._cells = [(cell, _compact(in_cell), _compact(in_view)) for cell, in_cell, in_view in cells]
+        self._checked: dict[Block, Draws | DamagedBlock] = {}  # with no values
+        stops = (block.stop for cell, *_ in cells for block in self._listing.get(cell.key, {}).values())
+        self.replicates = min(replicates, max(stops, default=0))  # as far as any cell has got
+        self.has_overlaps = sum(len(in_view) for *_, in_view in cells) > view.wanted().sum()
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.dtypes: dict[str, np.dtype] = {}
+        for cell, *_ in cells:
+            for name, layout in cell.quantities.items():
+                self.shapes[name] = (self.points, *map(len, layout["dims"].values()))
+                self.dtypes[name] = np.promote_types(layout["dtype"], self.dtypes.get(name, bool))
+
+    def gather(self, rows: range, names: Collection[str], findings: Findings | None = None) -> Gathered:
+        """`findings` gains what these rows tell."""
+        values = {
+            name: np.zeros((len(rows), *shape), self.dtypes[name])
+            for name, shape in self.shapes.items()
+            if name in names
+        }
+        kinds = {frozenset(cell.quantities) for cell, *_ in self._cells}
+        present = {kind: np.zeros((len(rows), self.points), bool) for kind in kinds}
+        result = Gathered(rows, values, present, findings or Findings())
+        for cell, in_cell, in_view in self._cells:
+            for block in self._blocks(cell, rows):
+                part = range(max(rows.start, block.start), min(rows.stop, block.stop))
+                if isinstance(
+                    draws := self._read(cell, block, part, values.keys() & cell.quantities), DamagedBlock
+                ):
+                    result.findings.damage[block] = draws
+                else:
+                    _add(result, draws, frozenset(cell.quantities), in_cell, in_view, self._manifest.dtype)
+        return result
+
+    def _blocks(self, cell: StoredCell, rows: range) -> Iterator[Block]:
+        for start in range(rows.start - rows.start % cell.block_size, rows.stop, cell.block_size):
+            if (block := self._listing.get(cell.key, {}).get(start)) and block.stop > rows.start:
+                yield block
+
+    def _read(self, cell: StoredCell, block: Block, part: range, names: set[str]) -> Draws | DamagedBlock:
+        rows = slice(part.start - block.start, part.stop - block.start)
+        if block not in self._checked:
             try:
-                draws = store.read(manifest, cell, block)[: shape[0] - block.start]
+                whole = self._store.read(self._manifest, cell, block)
             except DamagedBlock as error:
-                result.damage.append(error)
-            else:
-                _add(result, draws, in_cell, in_view, manifest.dtype)
-    return result
+                self._checked[block] = error.with_traceback(None)
+                return error
+            self._checked[block] = dataclasses.replace(whole, replicates=np.arange(0), values={})
+            return dataclasses.replace(whole, values={name: whole.values[name] for name in names})[rows]
+        if isinstance(about := self._checked[block], DamagedBlock):
+            return about
+        try:
+            values = self._store.reread(self._manifest, cell, block, rows, names) if names else {}
+        except DamagedBlock as error:
+            raise UsageError(
+                f"{self._store.folder} has changed since it was opened: {error}. A run this large is read "
+                "from its folder as it is used: restore the folder, or load it again."
+            ) from None
+        errors = {replicate: error for replicate, error in about.errors.items() if replicate in part}
+        return dataclasses.replace(
+            about, replicates=np.arange(part.start, part.stop), values=values, errors=errors
+        )
 
 
-def _add(result: Gathered, draws: Draws, in_cell: np.ndarray, in_view: np.ndarray, dtype: str) -> None:
-    rows = slice(int(draws.replicates[0]), int(draws.replicates[-1]) + 1)
+def _compact(places: np.ndarray) -> Places:
+    """A slice where one will do, as it copies several times quicker."""
+    return slice(int(places[0]), int(places[-1]) + 1) if (np.diff(places) == 1).all() else places
+
+
+def _add(
+    result: Gathered, draws: Draws, kind: frozenset[str], in_cell: Places, in_view: Places, dtype: str
+) -> None:
+    rows = slice(
+        int(draws.replicates[0]) - result.rows.start, int(draws.replicates[-1]) + 1 - result.rows.start
+    )
+    findings = result.findings
     for name in draws.values:
         values = draws.with_nan(name)[:, in_cell]
         array = result.values[name] = result.values[name].astype(
@@ -78,12 +144,12 @@ def _add(result: Gathered, draws: Draws, in_cell: np.ndarray, in_view: np.ndarra
             if agree(earlier, values[repeated], dtype).all():
                 values[repeated] = earlier
             else:
-                result.disputed.add(name)
+                findings.disputed.add(name)
         array[rows, in_view] = values
-    result.present[frozenset(draws.values)][rows, in_view] = True
-    result.errors |= {
-        (row, point): error for row, error in draws.errors.items() for point in in_view.tolist()
-    }
-    result.streams |= draws.streams
-    if draws.environment not in result.environments:
-        result.environments.append(draws.environment)
+    result.present[kind][rows, in_view] = True
+    if draws.errors:
+        points = np.arange(result.present[kind].shape[1])[in_view].tolist()
+        findings.errors |= {(row, point): error for row, error in draws.errors.items() for point in points}
+    findings.streams |= draws.streams
+    if draws.environment not in findings.environments:
+        findings.environments.append(draws.environment)

@@ -5,15 +5,17 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
+from rfx import _machine
 from rfx._errors import RunError, UsageError, check_choice, flag, whole_number
 from rfx._progress import Progress
 from rfx.contract.claims import checked
 from rfx.engine.draws import Draws, Failure, joined
+from rfx.engine.loading import assemble
 from rfx.engine.manifest import FORMAT_VERSION, Manifest, Stopping
 from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision, next_stage
 from rfx.engine.preparation import Prepared, Request, as_tasks, prepare
-from rfx.engine.run import Run, assemble
+from rfx.engine.run import Run
 from rfx.engine.runners.runner import Footprint, Runner, Task
 from rfx.engine.status import Gap, gaps, planned
 from rfx.engine.store import Change, DamagedBlock, FolderStore, MemoryStore, Store
@@ -40,6 +42,7 @@ def make_request(
     until: Precision | None = None,
     recompute: object = False,
     forget_unfinished: object = False,
+    memory: object = None,
 ) -> Request:
     count = whole_number("replicates", replicates, 1, MOST_REPLICATES)
     if until is not None and not isinstance(until, Precision):
@@ -57,6 +60,7 @@ def make_request(
         size,
         flag("recompute", recompute),
         flag("forget_unfinished", forget_unfinished),
+        None if memory is None else _machine.parse_bytes("memory", memory),
     )
 
 

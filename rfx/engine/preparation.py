@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import shutil
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,11 @@ from rfx._errors import RunError, UsageError, check_choice
 from rfx.contract.claims import Claims
 from rfx.engine import description, grid, growth, review
 from rfx.engine.draws import Failure
+from rfx.engine.loading import placeholder
 from rfx.engine.manifest import Manifest, StoredCell
 from rfx.engine.plan import Plan
 from rfx.engine.precision import Precision
-from rfx.engine.run import View, placeholder
+from rfx.engine.run import View
 from rfx.engine.runners.outputs import check_names, check_same_outputs
 from rfx.engine.runners.runner import Program, Runner, Task, replicate_bytes
 from rfx.engine.status import Gap, Targets, gaps, planned
@@ -32,6 +34,7 @@ class Request(NamedTuple):
     block_size: int | None
     recompute: bool
     forget_unfinished: bool
+    memory: int | None
     elsewhere: bool = False  # it is computed on other machines, whose memory is not this one's
 
     @property
@@ -91,6 +94,7 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
     manifest = description.next_manifest(plan, request.claims, base, stored, cells, programs, block_size)
     _check_size(manifest, targets, request.most_replicates)
     work = gaps(store, manifest, planned(manifest, targets), verify=False)
+    _check_room(store, manifest, work, request.most_replicates)
     if not request.elsewhere:
         runner.screen([task for task, _ in as_tasks(plan, work, failures)])
     theory = description.theory_table(plan, manifest.grid, [cell for cell in cells if cell.key in programs])
@@ -104,9 +108,9 @@ def prepare(request: Request, runner: Runner, store: Store) -> Prepared:
         manifest = base  # a run that gains nothing keeps its format
     notes += [doubt for doubt in manifest.doubts if not base or doubt not in base.doubts]
     hidden = tuple(axis for axis in plan.grid.axes if axis not in request.plan.grid.axes)
-    view = View(plan.grid, hidden, request.replicates)
+    view = View(plan.grid, hidden, request.replicates, request.memory)
     if request.until:  # a mistake in it should show before the work
-        placeholder(manifest, view).estimate(request.until.reduction)
+        placeholder(manifest, view, request.most_replicates).estimate(request.until.reduction)
     return Prepared(request, plan, runner, store, base, manifest, view, targets, failures, notes)
 
 
@@ -224,9 +228,23 @@ def _check_size(manifest: Manifest, targets: Targets, replicates: int) -> None:
             f"{replicates:,} replicates make {blocks:,} blocks, and the limit is {MOST_BLOCKS:,}: lower "
             "replicates or raise block_size."
         )
-    needed = replicates * math.prod(manifest.grid.shape) * replicate_bytes(manifest.quantities)
-    if needed > (free := _machine.free_memory()):
+
+
+def _check_room(store: Store, manifest: Manifest, work: Sequence[Gap], replicates: int) -> None:
+    if store.folder is None:
+        needed = replicates * math.prod(manifest.grid.shape) * replicate_bytes(manifest.quantities)
+        free, place, remedy = _machine.free_memory(), "of memory is free", "give out= to keep them on disk"
+    else:
+        needed = sum(
+            len(gap.replicates) * grid.size(gap.cell.box) * replicate_bytes(gap.cell.quantities)
+            for gap in work
+        )
+        existing = next(
+            folder for folder in (store.folder, *store.folder.absolute().parents) if folder.exists()
+        )
+        free, place, remedy = shutil.disk_usage(existing).free, f"is free in {existing}", "choose another out"
+    if needed > free:
         raise UsageError(
             f"The draws of {replicates:,} replicates take {_machine.format_bytes(needed)}, and only "
-            f"{_machine.format_bytes(free)} of memory is free to reduce them: lower replicates or the grid."
+            f"{_machine.format_bytes(free)} {place}: {remedy}, or lower replicates or the grid."
         )

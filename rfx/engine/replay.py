@@ -46,6 +46,7 @@ def replay(
         _as_swept(run, plan, now, replicate) if jit else [_eagerly(plan, cell, replicate) for cell in now]
     )
     points, frames = pd.DataFrame(grid.points(run._view.axes)), []
+    stored = run._sample.replicate(replicate).draws.sel({REPLICATE: replicate})
     for (cell, in_cell, in_view), fresh in zip(cells, results, strict=True):
         for name, layout in cell.quantities.items():
             own = {dim: coordinates(values) for dim, values in layout["dims"].items()}
@@ -54,7 +55,7 @@ def replay(
                 raise UsageError(
                     f"The trial no longer returns {name!r} in its stored shape, so it cannot be compared."
                 )
-            old, new = run.draws[name].values[replicate].reshape(-1, *shape)[in_view], fresh[name][in_cell]
+            old, new = stored[name].values.reshape(-1, *shape)[in_view], fresh[name][in_cell]
             rows, *places = np.indices(old.shape).reshape(old.ndim, -1)
             frames.append(
                 points.iloc[in_view[rows]].assign(
@@ -72,8 +73,9 @@ def replay(
 def _cells_with(run: Run, plan: Plan, replicate: int) -> list[tuple[StoredCell, np.ndarray, np.ndarray]]:
     """The newest cell for each point that has this replicate, with the points' places in it and the run."""
     left, found = np.zeros(grid.size(run._view.axes), bool), []
+    sample = run._sample.replicate(replicate)
     for name in run.draws:
-        present = run._sample.where_present(str(name)).isel({REPLICATE: replicate})
+        present = sample.where_present(str(name)).sel({REPLICATE: replicate})
         left |= present.values.ravel()
     # A trial that is passed in may declare its axes otherwise, and so take a cell in pieces.
     cells = [dataclasses.replace(cell, box=box) for cell in run._stored.cells for box in plan.split(cell.box)]

@@ -1,29 +1,17 @@
-"""A sweep's result, and reading one back."""
+"""A sweep's result."""
 
-import collections
 import dataclasses
 import html
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from rfx._errors import UsageError
-from rfx._files import plain
-from rfx.contract.columns import REPLICATE
-from rfx.contract.contract import Randomness
-from rfx.engine import grid, settings
-from rfx.engine.assembly import Gathered, gather, placed
-from rfx.engine.axes import coordinates
-from rfx.engine.draws import Draws, Environment
-from rfx.engine.grid import Box, Grid, Value
+from rfx.engine.grid import Box, Grid
 from rfx.engine.manifest import Manifest
-from rfx.engine.status import gaps, planned
-from rfx.engine.store import FolderStore, MemoryStore, Store
 from rfx.reduce import Reduction
 from rfx.reduce._estimate import Estimate
 from rfx.reduce._sample import Sample
@@ -33,11 +21,6 @@ from rfx.reduce._where import where
 if TYPE_CHECKING:
     from rfx.engine.plan import Plan
 
-_REMEDY = (
-    "Run its sweep again to finish it, or ask for a partial result (partial=True, --partial). To give up "
-    "what is missing, run a smaller sweep with forget_unfinished=true."
-)
-
 
 class View(NamedTuple):
     """The part of a stored run to read."""
@@ -45,6 +28,7 @@ class View(NamedTuple):
     grid: Grid  # on all of the run's axes
     hidden: tuple[str, ...] = ()  # axes that have one value here, and are shown as parameters
     replicates: int | None = None  # by default, as many as each cell was asked for
+    memory: int | None = None  # bytes for reading and reducing it; by default, what is free
 
     @property
     def axes(self) -> Box:
@@ -74,7 +58,10 @@ class Run:
 
     @property
     def draws(self) -> xr.Dataset:
-        """Each quantity, over `replicate`, the grid's axes and its own dimensions."""
+        """Each quantity, over `replicate`, the grid's axes and its own dimensions.
+
+        A large run stays in its folder, and only the part that is used is read.
+        """
         return self._sample.draws
 
     @property
@@ -157,165 +144,3 @@ class Run:
             f"<tr><th>{name}</th><td>{html.escape(text)}</td></tr>" for name, text in self._facts().items()
         )
         return f"<table><caption>rfx.Run</caption>{rows}</table>"
-
-
-def load(folder: str | os.PathLike[str], *, partial: bool = False) -> Run:
-    """Read a stored run. One with missing or damaged blocks is refused, unless `partial` is set."""
-    store = FolderStore(folder)
-    manifest = store.existing()
-    return assemble(store, manifest, View(manifest.grid), partial=partial)
-
-
-def placeholder(manifest: Manifest, view: View) -> Run:
-    """A run of this layout with two replicates of ones, on which to try reductions before the work."""
-    store, environment = MemoryStore(), Environment(device="none", processor="none", versions={}, batch=1)
-    for cell in manifest.cells:
-        ones = {
-            name: np.ones((2, grid.size(cell.box), *map(len, layout["dims"].values())), layout["dtype"])
-            for name, layout in cell.quantities.items()
-        }
-        store.write(manifest, cell, Draws(np.arange(2), ones, environment), None)
-    return assemble(store, manifest, view._replace(replicates=2))
-
-
-def assemble(
-    store: Store, manifest: Manifest, view: View, *, partial: bool = False, plan: "Plan | None" = None
-) -> Run:
-    asked = _asked_counts(manifest, view)
-    found = gather(store, manifest, view.grid, int(asked.max()))
-    present = found.where_present()
-    done = int((present & (np.arange(len(present))[:, None] < asked)).sum())
-    if done < asked.sum() and not partial:
-        if found.damage:
-            raise UsageError(f"{store.folder} has a damaged block: {found.damage[0]}. {_REMEDY}")
-        blocks = planned(manifest, manifest.targets())
-        missing = len(gaps(store, manifest, blocks, verify=False))
-        raise UsageError(
-            f"{store.folder} is incomplete: {missing} of {len(blocks)} blocks are missing. {_REMEDY}"
-        )
-    if not present.any():
-        raise UsageError(f"{store.folder} holds no draws yet: run its sweep again.")
-
-    public, errors = _public(manifest, view, found, int(asked.max())), _errors(found, view)
-    warnings = []
-    if done < asked.sum():
-        warnings.append(f"incomplete run: {done:,} of {asked.sum():,} replicates of all cells are done.")
-    if (stopping := public["stopping"]) and not stopping["reached"]:
-        cause = f"the cap of {stopping['max_replicates']:,} replicates came first"
-        if stopping["stages"][-1] < stopping["max_replicates"]:
-            cause = "it was interrupted, or some draws were not finite"
-        warnings.append(f"precision not reached: {cause}.")
-    varied = tuple(name for name in public["streams"] if name not in manifest.fixed)
-    randomness = Randomness(
-        manifest.seed,
-        manifest.key_scheme,
-        manifest.dtype,
-        varied,
-        tuple(manifest.fixed),
-        stopping,
-        tuple(public["doubts"]),
-    )
-    draws, masks = {}, {}
-    for name, values in found.values.items():
-        draws[name] = _over_grid(values, view, public["quantities"][name]["dims"])
-        if not (mask := found.where_present(name)).all():
-            masks[name] = _over_grid(mask, view, {})
-            draws[name] = draws[name].where(masks[name])
-    theory = {
-        name: _over_grid(np.array([entry["values"]], float), view, entry["dims"]).isel(
-            {REPLICATE: 0}, drop=True
-        )
-        for name, entry in public["theory"].items()
-    }
-    sample = Sample(
-        xr.Dataset(draws),
-        xr.Dataset(theory),
-        manifest.claims,
-        randomness,
-        None if present.all() else _over_grid(present, view, {}),
-        tuple(warnings),
-        _raised(errors),
-        masks,
-        manifest.defaults | public["params"],
-        _where_raised(found, view, present.shape),
-    )
-    return Run(public, store.folder, done == asked.sum(), errors, sample, manifest, view, plan)
-
-
-def _asked_counts(manifest: Manifest, view: View) -> np.ndarray:
-    """The replicates that each point of the grid should have."""
-    if view.replicates:
-        return view.replicates * view.grid.wanted()
-    counts = np.zeros(grid.size(view.grid.axes), int)
-    for cell, _, in_view in placed(manifest.cells, view.grid):
-        counts[in_view] = np.maximum(counts[in_view], cell.replicates)
-    return counts
-
-
-def _over_grid(values: np.ndarray, view: View, own: Mapping[str, list[Value]]) -> xr.DataArray:
-    labels = {dim: coordinates(labels) for dim, labels in {**view.axes, **own}.items()}
-    coords = {REPLICATE: pd.RangeIndex(len(values)), **labels}
-    return xr.DataArray(values.reshape([len(labels) for labels in coords.values()]), coords, list(coords))
-
-
-def _public(manifest: Manifest, view: View, found: Gathered, replicates: int) -> dict[str, Any]:
-    """`run.manifest`: the stored one, as it applies to the part that was read."""
-    content = {
-        key: value
-        for key, value in manifest.to_json().items()
-        if key not in ("cells", "replaced", "defaults")
-    }
-    in_whole = grid.places(manifest.grid.axes, view.grid.axes)[0].tolist()
-    pinned = {axis: view.grid.axes[axis][0] for axis in view.hidden}
-    doubts = list(manifest.doubts)
-    if found.disputed:
-        doubts.append(
-            f"Some stored values of {', '.join(sorted(found.disputed))} changed when a path axis grew, "
-            "and the later ones are shown."
-        )
-    return content | {
-        "grid": plain(view.axes),
-        "together": plain(view.grid.ties),
-        "params": settings.resolved(manifest.params, {"features": {}}, pinned),
-        "replicates": replicates,
-        "stopping": manifest.stopping if replicates == manifest.replicates else None,
-        "streams": sorted(found.streams.union(manifest.streams)),
-        "static_axes": [axis for axis in view.axes if axis not in manifest.inner_axes],
-        "inner_axes": [axis for axis in manifest.inner_axes if axis in view.axes],
-        "quantities": {
-            name: {"dims": manifest.quantities[name]["dims"], "dtype": values.dtype.name}
-            for name, values in found.values.items()
-        },
-        "theory": {
-            name: {"dims": entry["dims"], "values": [entry["values"][place] for place in in_whole]}
-            for name, entry in manifest.theory.items()
-        },
-        "devices": sorted({environment["device"] for environment in found.environments}),
-        "environments": found.environments,
-        "doubts": doubts,
-    }
-
-
-def _errors(found: Gathered, view: View) -> pd.DataFrame:
-    points = grid.points(view.axes) if found.errors else []
-    rows = [(row, *points[point].values(), error) for (row, point), error in sorted(found.errors.items())]
-    return pd.DataFrame(rows, columns=[REPLICATE, *view.axes, "error"])
-
-
-def _where_raised(found: Gathered, view: View, shape: tuple[int, ...]) -> xr.DataArray | None:
-    if not found.errors:
-        return None
-    raised = np.zeros(shape, bool)
-    raised[tuple(np.transpose(list(found.errors)))] = True
-    return _over_grid(raised, view, {})
-
-
-def _raised(errors: pd.DataFrame) -> tuple[str, ...]:
-    if errors.empty:
-        return ()
-    ((commonest, count),) = collections.Counter(errors.iloc[:, -1]).most_common(1)
-    return (
-        f"The trial raised in {len(errors):,} replicates, whose draws are NaN; run.errors lists them, and "
-        "where() drops them. "
-        f"The commonest error ({count:,}) was {commonest}",
-    )

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from rfx._errors import UsageError
 from rfx._files import TEMPORARY_SUFFIX, atomic, check_writable, write_json, write_text
 from rfx.engine import grid
+from rfx.engine.archives import stored_array
 from rfx.engine.draws import Draws, Failure
 from rfx.engine.manifest import FORMAT_VERSION, Block, Manifest, StoredCell, from_json
 
@@ -60,6 +62,12 @@ class MemoryStore:
 
     def read(self, manifest: Manifest, cell: StoredCell, block: Block) -> Draws:
         return self._blocks[block]
+
+    def reread(
+        self, manifest: Manifest, cell: StoredCell, block: Block, rows: slice, names: Collection[str]
+    ) -> dict[str, np.ndarray]:
+        draws = self._blocks.get(block) or self._blocks[self.listing()[block.cell][block.start]]
+        return {name: draws.values[name][rows] for name in names}
 
     def write(self, manifest: Manifest, cell: StoredCell, draws: Draws, replaces: Block | None) -> None:
         self._blocks[_block_of(cell, draws)] = draws
@@ -176,6 +184,29 @@ class FolderStore:
         streams = frozenset(about.get("streams", ()))
         return Draws(np.arange(block.start, block.stop), values, about["environment"], errors, streams)
 
+    def reread(
+        self, manifest: Manifest, cell: StoredCell, block: Block, rows: slice, names: Collection[str]
+    ) -> dict[str, np.ndarray]:
+        """Some rows of a block that `read` has checked, without reading the others."""
+        path, places = (
+            self.folder / "blocks" / block.name,
+            {name: i for i, name in enumerate(cell.quantities)},
+        )
+        try:
+            stamp = path.stat().st_mtime_ns
+            if all(layouts := [stored_array(path, stamp, f"q{places[name]}.npy") for name in names]):
+                return {
+                    name: one.rows(rows).reshape(
+                        -1, grid.size(cell.box), *map(len, cell.quantities[name]["dims"].values())
+                    )
+                    for name, one in zip(names, layouts, strict=True)
+                    if one
+                }
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile):
+            pass  # `read` finds a block that has been extended since, or says what is wrong
+        draws = self.read(manifest, cell, block)
+        return {name: draws.values[name][rows] for name in names}
+
     def write(self, manifest: Manifest, cell: StoredCell, draws: Draws, replaces: Block | None) -> None:
         block, folder = _block_of(cell, draws), self.folder / "blocks"
         about = {
@@ -185,7 +216,10 @@ class FolderStore:
             "errors": draws.errors,
             "streams": sorted(draws.streams),
         }
-        arrays = {f"q{place}": draws.values[name] for place, name in enumerate(cell.quantities)}
+        arrays = {
+            f"q{place}": np.ascontiguousarray(draws.values[name])
+            for place, name in enumerate(cell.quantities)
+        }
         arrays["about"] = np.frombuffer(json.dumps(about).encode(), np.uint8)
         folder.mkdir(exist_ok=True)
         with atomic(folder / block.name) as temporary, open(temporary, "wb") as file:

@@ -49,7 +49,8 @@ def sweep(
         claims: the declared part of the contracts: population, boundary, what quantities mean, and more.
         until: go on adding replicates until a standard error is reached.
         device: "cpu", "gpu" or "tpu". By default, JAX's own choice.
-        memory: a bound on the work in flight, such as "2GB". By default, most of what is free.
+        memory: a bound on the work in flight, and then on reducing it, such as "2GB". By default, most
+            of what is free.
         block_size: replicates in each stored block. By default, about a second's work.
         together: axes that move together and are not crossed, as in ["n", "width"]; or several such lists.
         recompute: compute again the stored cells whose draws would now differ, instead of refusing.
@@ -79,6 +80,7 @@ def sweep(
         until=until,
         recompute=recompute,
         forget_unfinished=forget_unfinished,
+        memory=memory,
     )
     runner = driver.make_runner(plan, request.most_replicates, device, memory, progress=progress)
     prepared, work = driver.start(prepare(request, runner, store))

@@ -25,9 +25,9 @@ WILSON = "SE = √(p(1 − p)/{n}), with Wilson's interval"
 
 
 def on_draws(
-    summarise: Callable[..., Summary], wording: Wording, **needs: Any
+    summarise: Callable[..., Summary], wording: Wording, streams: bool = True, **needs: Any
 ) -> Callable[[Sample, str], Recipe]:
-    return lambda sample, name: Recipe([sample.quantity(name)], summarise, wording, **needs)
+    return lambda sample, name: Recipe([sample.quantity(name)], summarise, wording, streams=streams, **needs)
 
 
 def mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
@@ -115,7 +115,7 @@ def proportion(name: str | None = None, *, level: float = 0.95) -> Reduction:
                 f"A proportion needs draws of 0 or 1, but {name} holds {draws.values[other][0]}: use mean."
             )
         wording = Wording("The probability that {q} is 1", f"The share of replicates; {WILSON}")
-        return Recipe([draws], _intervals.proportion, wording, moments=0)
+        return Recipe([draws], _intervals.proportion, wording, moments=0, streams=True)
 
     return reduction("proportion", name, level, recipe)
 
@@ -165,7 +165,7 @@ def statistic(
         "The interval is not corrected for the statistic's bias",
     )
     suffix = getattr(function, "__name__", "").strip("<>")
-    recipe = on_draws(summarise, wording, enough=ENOUGH_FOR_SQUARES)
+    recipe = on_draws(summarise, wording, streams=False, enough=ENOUGH_FOR_SQUARES)
     return reduction(
         "statistic", name, level, recipe, suffix, function=function, resamples=resamples, seed=seed
     )

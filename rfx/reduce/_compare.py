@@ -14,6 +14,7 @@ from rfx.reduce._intervals import Summary
 from rfx.reduce._recipe import Recipe
 from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import REPLICATE, Sample, as_sample, select
+from rfx.reduce._streamed import count_of
 from rfx.reduce._tails import heavy_tails
 
 
@@ -125,6 +126,7 @@ def difference(
 
     def recipe(sample: Sample, name: str) -> Recipe:
         second = sample if baseline is None else as_sample(baseline, other or name)
+        second = second.at_once([other or name], "A comparison with another run")
         first, reference = _sides(sample, second, name, other, at, against)
         reason, recorded = _why_unpaired(sample, second), bool(sample.randomness and second.randomness)
         if paired and reason and recorded:
@@ -170,6 +172,7 @@ def difference(
                 present=first.present & reference.present,
                 tried=first.tried & reference.tried if is_filtered else None,
                 warnings=warnings,
+                streams=baseline is None,
             )
         wording = Wording(
             target,
@@ -211,11 +214,9 @@ def precision_gain(
     """
 
     def summarise(level: float, x: np.ndarray, y: np.ndarray) -> Summary:
-        count, ours, theirs = np.float64(x.shape[1]), _intervals.sd_of(x), _intervals.sd_of(y)
-        x, y = (
-            (side - side.mean(axis=1, keepdims=True)) / sd[:, None] for side, sd in ((x, ours), (y, theirs))
-        )
-        correlation = np.sum(x * y, axis=1) / (count - 1)
+        count, ours, theirs = count_of(x), _intervals.sd_of(x), _intervals.sd_of(y)
+        x, y = ((side - side.mean(axis=1)[:, None]) / sd[:, None] for side, sd in ((x, ours), (y, theirs)))
+        correlation = (x * y).sum(axis=1) / (count - 1)
         ratio, log_se = (theirs / ours) ** 2, 2 * np.sqrt(np.maximum(1 - correlation**2, 0) / (count - 1))
         normal = _intervals.student(np.zeros_like(ratio), log_se, count - 2, level)
         robust = _intervals.mean(level, y**2 - x**2)  # whose spread is that of the ratio's logarithm
@@ -242,6 +243,7 @@ def precision_gain(
             enough=ENOUGH_FOR_SQUARES,
             present=first.present & reference.present,
             tried=None if sample.dropped is None else first.tried & reference.tried,
+            streams=True,
         )
 
     return reduction("precision_gain", name, level, recipe, other=other, against=against)

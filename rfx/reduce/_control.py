@@ -10,6 +10,7 @@ from rfx.reduce._intervals import Summary
 from rfx.reduce._recipe import Recipe
 from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Given, Sample
+from rfx.reduce._streamed import count_of, triangle_of
 
 _REPLICATES_EACH = 10  # for every coefficient of the regression
 _DEPENDENT = 1e-7  # a singular value this far below the largest is the rounding of float32 draws
@@ -52,25 +53,28 @@ def controlled_mean(
             sample.quantity(one) - sample.value("control_mean", mean, draws)
             for one, mean in zip(controls, means, strict=True)
         ]
-        return Recipe([draws, *offsets], summarise, wording, enough=_REPLICATES_EACH * (len(controls) + 1))
+        return Recipe(
+            [draws, *offsets], summarise, wording, enough=_REPLICATES_EACH * (len(controls) + 1), streams=True
+        )
 
     return reduction("controlled_mean", name, level, recipe, control=control, control_mean=control_mean)
 
 
 def _regression(level: float, x: np.ndarray, offsets: tuple[np.ndarray, ...]) -> tuple[Summary, np.ndarray]:
     """The intercept of `x` on the offsets, and the slopes. A control that repeats others costs nothing."""
-    count = x.shape[1]
+    count = count_of(x)
     spreads = np.stack([_intervals.sd_of(one) for one in offsets], axis=1)
     scales = np.where(spreads > 0, spreads, np.inf)  # a constant control explains nothing
-    design = np.stack(offsets, axis=2) / scales[:, None]
-    miss = design.mean(axis=1)
-    left, values, right = np.linalg.svd(design - miss[:, None], full_matrices=False)
+    means = np.stack([one.mean(axis=1) for one in offsets], axis=1)
+    design = [(one - means[:, [place]]) / scales[:, [place]] for place, one in enumerate(offsets)]
+    miss, residuals = means / scales, x - x.mean(axis=1)[:, None]
+    triangle = triangle_of([*design, residuals])
+    left, values, right = np.linalg.svd(triangle[:, :-1, :-1])
     used = values > _DEPENDENT * values[:, :1]
     inverse = np.where(used, 1 / values, 0)
-    centred = x - x.mean(axis=1, keepdims=True)
-    along = np.einsum("cnk,cn->ck", left, centred) * used
-    slopes = np.einsum("ckj,ck->cj", right, along * inverse)
-    residuals = centred - np.einsum("cnk,ck->cn", left, along)
+    slopes = np.einsum("ckj,ck->cj", right, np.einsum("cnk,cn->ck", left, triangle[:, :-1, -1]) * inverse)
+    for place, one in enumerate(design):
+        residuals = residuals - slopes[:, [place]] * one
     degrees = count - 1.0 - used.sum(axis=1)
     noise = _intervals.sd_of(residuals) * np.sqrt((count - 1) / degrees)
     leverage = np.sum((np.einsum("ckj,cj->ck", right, miss) * inverse) ** 2, axis=1)

@@ -75,6 +75,7 @@ def _share(columns: list[xr.DataArray], hit: Callable[..., np.ndarray], target: 
         wording,
         moments=0,
         watched=hit,
+        streams=True,
     )
 
 

@@ -84,4 +84,4 @@ def sequence_mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
         "It cannot reveal a trend or a state that the sequence never visited",
         "The rows are a stationary sequence, in order",
     )
-    return reduction("sequence_mean", name, level, on_draws(summarise, wording))
+    return reduction("sequence_mean", name, level, on_draws(summarise, wording, streams=False))

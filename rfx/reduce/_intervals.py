@@ -1,4 +1,4 @@
-"""The statistics themselves. Draws are float64 arrays of shape (cells, replicates)."""
+"""The statistics themselves. Draws are float64 arrays of shape (cells, replicates), or `Streamed` ones."""
 
 import bisect
 from collections.abc import Mapping
@@ -8,6 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
+
+from rfx.reduce._ranks import ranked
+from rfx.reduce._streamed import count_of, moments_of
 
 # Of an estimate's own distribution. Past it, simulated intervals fall short though they allow for skew.
 MOST_SKEW = 0.28
@@ -36,21 +39,11 @@ def student(
 
 
 def sd_of(x: np.ndarray) -> np.ndarray:
-    """The SD with denominator n − 1: exactly 0 for constant draws, and safe from overflow."""
-    deviations = x - x[:, :1]
-    deviations -= deviations.mean(axis=1, keepdims=True)
-    size = np.maximum(np.abs(deviations).max(axis=1), np.finfo(float).tiny)
-    deviations /= size[:, None]
-    return size * np.sqrt(np.einsum("cn,cn->c", deviations, deviations) / np.float64(x.shape[1] - 1))
+    return moments_of(x).sd
 
 
 def skew_of_mean(x: np.ndarray) -> np.ndarray:
-    """The skewness of the draws over √n, which is that of their mean."""
-    deviations = x - x[:, :1]
-    deviations -= deviations.mean(axis=1, keepdims=True)
-    deviations /= np.maximum(np.abs(deviations).max(axis=1, keepdims=True), np.finfo(float).tiny)
-    squares = deviations * deviations
-    return np.einsum("cn,cn->c", squares, deviations) / np.maximum(squares.sum(axis=1), 1) ** 1.5
+    return moments_of(x).skew_of_mean
 
 
 def skewed_student(
@@ -78,9 +71,9 @@ def skewed_student(
 
 
 def mean(level: float, x: np.ndarray) -> Summary:
-    count, spread = x.shape[1], sd_of(x)
+    count, found = count_of(x), moments_of(x)
     summary = skewed_student(
-        x.mean(axis=1), spread / np.sqrt(count), count - 1, level, skew_of_mean(x), sd=spread
+        x.mean(axis=1), found.sd / np.sqrt(count), count - 1, level, found.skew_of_mean, sd=found.sd
     )
     return summary._replace(influence=x)
 
@@ -88,7 +81,7 @@ def mean(level: float, x: np.ndarray) -> Summary:
 def positive_mean(level: float, x: np.ndarray) -> Summary:
     """The mean of squares. Its interval is on the log scale, or reaches as high as `mean`'s."""
     summary = mean(level, x)
-    value, margin = summary.value, special.stdtrit(x.shape[1] - 1, (1 + level) / 2) * summary.se
+    value, margin = summary.value, special.stdtrit(count_of(x) - 1, (1 + level) / 2) * summary.se
     factor = np.exp(margin / np.where(value > 0, value, 1))
     return summary._replace(low=value / factor, high=np.maximum(value * factor, summary.high), details={})
 
@@ -101,25 +94,25 @@ def square_root(summary: Summary) -> Summary:
 
 def variance(level: float, x: np.ndarray) -> Summary:
     """The SE uses the fourth moment; the interval is Bonett's (2006), lengthened for skew."""
-    count, spread = np.float64(x.shape[1]), sd_of(x)
-    standard = (x - x.mean(axis=1, keepdims=True)) / np.where(spread > 0, spread, 1)[:, None]
-    fourth = np.where(spread > 0, np.mean(np.square(np.square(standard)), axis=1), 1)
+    count, spread = count_of(x), sd_of(x)
+    squares = mean(level, np.square((x - x.mean(axis=1)[:, None]) / np.where(spread > 0, spread, 1)[:, None]))
+    fourth = np.where(spread > 0, squares.value**2 + squares.details["sd"] ** 2 * (count - 1) / count, 1)
     value = spread**2
     se = value * np.sqrt((fourth - (count - 3) / (count - 1)) / count)
     inflation = count / (count - z_quantile(level))
-    if inflation <= 0:
-        return Summary(value, se, np.zeros_like(value), np.full_like(value, np.inf))
     kurtosis = fourth * (count / (count - 1)) ** 2
     margin = special.stdtrit(count - 1, (1 + level) / 2) * inflation
     factor = np.exp(margin * np.sqrt((kurtosis - (count - 3) / count) / (count - 1)))
-    squares = mean(level, np.square(standard))
-    high = np.maximum(inflation * factor, squares.high * count / (count - 1)) * value
-    return squares._replace(value=value, se=se, low=inflation * value / factor, high=high, details={})
+    low = np.where(inflation > 0, inflation * value / factor, 0)
+    high = np.where(
+        inflation > 0, np.maximum(inflation * factor, squares.high * count / (count - 1)) * value, np.inf
+    )
+    return squares._replace(value=value, se=se, low=low, high=high, details={})
 
 
 def normal_variance(level: float, x: np.ndarray) -> Summary:
     """The normal-theory SE, with an interval that holds both the chi-squared one and `variance`'s."""
-    degrees, robust = np.float64(x.shape[1] - 1), variance(level, x)
+    degrees, robust = count_of(x) - 1, variance(level, x)
     value, se = robust.value, robust.value * np.sqrt(2 / degrees)
     low, high = (
         degrees * value / special.chdtri(degrees, 1 - tail) for tail in ((1 + level) / 2, (1 - level) / 2)
@@ -136,38 +129,38 @@ def _binomial_quantile(tail: float, count: int, q: float) -> int:
 
 def quantile(level: float, x: np.ndarray, q: float) -> Summary:
     """The interval is a pair of order statistics, and the SE is its width in normal units."""
-    count, tail = x.shape[1], (1 - level) / 2
-    ordered = np.sort(x, axis=1)
-    place = q * (count - 1)
-    below, above, share = ordered[:, int(np.floor(place))], ordered[:, int(np.ceil(place))], place % 1
-    value = np.where(below == above, below, (1 - share) * below + share * above)
-    lower, upper = _binomial_quantile(tail, count, q), count + 1 - _binomial_quantile(tail, count, 1 - q)
-    low = ordered[:, lower - 1] if lower >= 1 else np.full(len(x), -np.inf)
-    high = ordered[:, upper - 1] if upper <= count else np.full(len(x), np.inf)
-    lower, upper = max(lower, 1), min(upper, count)
-    achieved = special.bdtr([lower - 1, upper - 1], count, q)
-    se = (ordered[:, upper - 1] - ordered[:, lower - 1]) / np.diff(special.ndtri(achieved))
+    count, tail = count_of(x).astype(int), (1 - level) / 2
+    binomial = np.vectorize(_binomial_quantile, otypes=[int])
+    lower, upper = binomial(tail, count, q), count + 1 - binomial(tail, count, 1 - q)
+    ends, place = np.array([np.maximum(lower, 1), np.minimum(upper, count)]) - 1, q * (count - 1)
+    low, high, below, above = ranked(x, np.array([*ends, np.floor(place), np.ceil(place)]))
+    value = np.where(below == above, below, (1 - place % 1) * below + place % 1 * above)
+    achieved = special.ndtri(special.bdtr(ends, count, q))
+    se = (high - low) / (achieved[1] - achieved[0])
+    low, high = np.where(lower >= 1, low, -np.inf), np.where(upper <= count, high, np.inf)
     return Summary(value, se, low, high, influence=x > value[:, None])
 
 
 def interquartile_mean(level: float, x: np.ndarray) -> Summary:
     """The SE comes from the winsorised SD (Tukey and McLaughlin 1963)."""
-    count = x.shape[1]
-    middle = np.sort(x, axis=1)[:, count // 4 : count - count // 4]
-    kept = np.float64(middle.shape[1])
-    winsorised = np.clip(x, middle[:, :1], middle[:, -1:])
-    se = sd_of(winsorised) * np.sqrt((count - 1) / (kept * (kept - 1)))
-    summary = skewed_student(middle.mean(axis=1), se, kept - 1, level, skew_of_mean(winsorised))
-    return summary._replace(influence=winsorised)
+    count = count_of(x)
+    trimmed, kept = count // 4, count - count // 4 * 2
+    first, last = ranked(x, np.array([trimmed, count - trimmed - 1]))
+    winsorised = np.minimum(np.maximum(x, first[:, None]), last[:, None])
+    found = moments_of(winsorised)
+    value = found.mean + trimmed / kept * ((found.mean - first) + (found.mean - last))
+    value = np.where(np.isfinite(first + last), value, first + last)
+    se = found.sd * np.sqrt((count - 1) / (kept * (kept - 1)))
+    return skewed_student(value, se, kept - 1, level, found.skew_of_mean)._replace(influence=winsorised)
 
 
 def proportion(level: float, hits: np.ndarray) -> Summary:
     """Wilson's interval, with Brown, Cai and DasGupta's (2001) Poisson bound for up to three events."""
-    count, share, z = hits.shape[1], hits.mean(axis=1), z_quantile(level)
+    count, events, z = count_of(hits), hits.sum(axis=1), z_quantile(level)
+    share, others = events / count, count - events
     se = np.sqrt(share * (1 - share) / count)
     centre, margin = share + z**2 / (2 * count), z * np.sqrt(se**2 + (z / (2 * count)) ** 2)
     low, high = ((centre + sign * margin) / (1 + z**2 / count) for sign in (-1, 1))
-    events, others = hits.sum(axis=1), count - hits.sum(axis=1)
     low = np.where(events <= 3, np.fmin(low, special.gammaincinv(events, 1 - level) / count), low)
     high = np.where(others <= 3, np.fmax(high, 1 - special.gammaincinv(others, 1 - level) / count), high)
     return Summary(share, se, np.where(share == 0, 0, low), np.where(share == 1, 1, high), influence=hits)

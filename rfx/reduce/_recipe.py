@@ -10,6 +10,7 @@ import xarray as xr
 
 from rfx.contract.contract import Wording
 from rfx.reduce._intervals import Summary
+from rfx.reduce._streamed import count_of, elementwise, moments_of
 from rfx.reduce._tails import heavy_tails
 
 _BATCH_VALUES = 2**21  # cells are reduced a few at a time, so that temporaries stay small
@@ -29,6 +30,7 @@ class Recipe:
     tried: xr.DataArray | None = None
     warnings: tuple[str, ...] = ()
     label: str | None = None  # for figures, where the quantity's own name would mislead
+    streams: bool = False  # `summarise` and `watched` also take `Streamed` draws
 
 
 class Batch(NamedTuple):
@@ -40,7 +42,7 @@ class Batch(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    numbers: Mapping[str, np.ndarray | int]
+    numbers: Mapping[str, np.ndarray]
     faults: Mapping[str, np.ndarray]
     influence: np.ndarray | None
 
@@ -65,12 +67,22 @@ def batches(views: list[np.ndarray], mask: np.ndarray | None, wanted: np.ndarray
                 yield Batch(cells[rows], pattern, [column[rows][:, pattern] for column in columns])
 
 
-def summarise(recipe: Recipe, level: float, columns: list[np.ndarray]) -> Outcome:
-    count = columns[0].shape[1]
-    nonfinite = functools.reduce(np.logical_or, [~np.isfinite(column) for column in columns]).sum(axis=1)
-    spoiled = np.isnan(columns[0]).any(axis=1) if recipe.orders else nonfinite > 0
+def faulty_draws(recipe: Recipe, columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Where a draw is not finite, and where that leaves its cell no estimate."""
+    nonfinite = functools.reduce(np.logical_or, [~np.isfinite(column) for column in columns])
+    return [nonfinite, np.isnan(columns[0]) if recipe.orders else nonfinite]
+
+
+def summarise(
+    recipe: Recipe, level: float, columns: list[np.ndarray], faulty: Sequence[np.ndarray] = ()
+) -> Outcome:
+    """`faulty` is each cell's count of `faulty_draws`, if that is known."""
+    nonfinite, ruinous = faulty or [flags.sum(axis=1) for flags in faulty_draws(recipe, columns)]
+    count, spoiled = count_of(columns[0]), ruinous > 0
     if spoiled.any():  # their results become NaN below, so any finite stand-in will do
-        columns = [np.where(np.isfinite(column) | ~spoiled[:, None], column, 1) for column in columns]
+        columns = [
+            elementwise(np.where, np.isfinite(one) | ~spoiled[:, None], one, np.ones(1)) for one in columns
+        ]
     summary = recipe.summarise(level, *columns)
     numbers = {"value": summary.value, "se": summary.se, "low": summary.low, "high": summary.high}
     numbers |= summary.details
@@ -79,8 +91,10 @@ def summarise(recipe: Recipe, level: float, columns: list[np.ndarray]) -> Outcom
     faults = {
         "too_few": (count < recipe.enough) | (unbounded & np.isfinite(summary.value)),
         "undefined": ~np.isfinite(summary.value) & (nonfinite == 0),
-        "constant": (count > 1 and not recipe.orders) & (watched == watched[:, :1]).all(axis=1),
     }
+    if not recipe.orders:
+        found = moments_of(watched)
+        faults["constant"] = (count > 1) & (found.lowest == found.highest)
     if recipe.moments:
         numbers["tail_index"], faults["heavy_tail"] = heavy_tails(watched, recipe.moments)
     faults |= {code: flagged | faults.get(code, False) for code, flagged in summary.faults.items()}
@@ -89,5 +103,5 @@ def summarise(recipe: Recipe, level: float, columns: list[np.ndarray]) -> Outcom
             faults["skewed"] = faults["skewed"] & ~faults[code]
     faults = {code: flagged & ~spoiled for code, flagged in faults.items()}
     numbers = {name: np.where(spoiled, np.nan, values) for name, values in numbers.items()}
-    counts: dict[str, np.ndarray | int] = {"replicates": count, "nonfinite": nonfinite}
+    counts = {"replicates": count, "nonfinite": nonfinite}
     return Outcome({**numbers, **counts}, {"nonfinite": nonfinite > 0} | faults, summary.influence)

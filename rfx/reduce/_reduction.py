@@ -1,8 +1,7 @@
 """A reduction, and the estimate that it makes of a sample."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,17 @@ import xarray as xr
 from rfx._errors import UsageError, real_number
 from rfx._files import plain
 from rfx.contract.claims import checked, merged
-from rfx.contract.columns import FAILURE_RATE, POINTWISE_LEVEL, check_axis_name
+from rfx.contract.columns import FAILURE_RATE, POINTWISE_LEVEL
 from rfx.contract.contract import derive
 from rfx.reduce import _bands
+from rfx.reduce._cells import Table, is_count, reduce_held, reduce_streamed, tabulated
 from rfx.reduce._estimate import Estimate
-from rfx.reduce._recipe import Recipe, batches, summarise
-from rfx.reduce._sample import OPTIMISM, REPLICATE, Sample, as_sample, find_axes
+from rfx.reduce._recipe import Recipe
+from rfx.reduce._sample import OPTIMISM, Sample, as_sample, find_axes
 from rfx.reduce._warnings import describe
 
 _CORE = ("value", "se", "low", "high", "replicates", "nonfinite")
+_TRIED_REPLICATES = 16  # of a stored run, from which to learn what a reduction needs
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,7 +65,7 @@ class Reduction:
             else self
         )
         with np.errstate(all="ignore"):  # what is not finite is counted and reported
-            return _estimate(asked, quantity, self._recipe(sample, quantity), sample)
+            return _estimate(asked, quantity, sample)
 
     def to_dict(self) -> dict[str, Any]:
         return plain({"kind": self.kind, "quantity": self.quantity, "level": self.level, **self.options})
@@ -92,28 +93,34 @@ def reduction(
     return Reduction(kind, name, level, given, f"{kind}_{suffix}" if suffix else kind, recipe)
 
 
-def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sample) -> Estimate:
-    present, tried = recipe.present, recipe.tried
-    if present is None:
-        present = sample.partial_quantities.get(quantity, sample.present)
-        tried = None if sample.dropped is None else sample.where_tried(quantity)
-    arrays = xr.broadcast(*recipe.columns, *(mask for mask in (present, tried) if mask is not None))
-    axes = [str(dim) for dim in arrays[0].dims if dim != REPLICATE]
-    for axis in axes:
-        check_axis_name(axis)
-    coords = {axis: arrays[0][axis].values for axis in axes}
-    shape = tuple(map(len, coords.values()))
-    views = [array.transpose(*axes, REPLICATE).values[None] for array in arrays]
-    views, masks = views[: len(recipe.columns)], views[len(recipe.columns) :]
+def _estimate(reduction: Reduction, quantity: str, sample: Sample) -> Estimate:
+    band = reduction.options.get("simultaneous")
 
-    along = find_axes(reduction.options.get("simultaneous"), axes, "axis in simultaneous:")
-    results, faults = _reduce(
-        recipe, reduction.level, views, masks[0] if masks else None, [axes.index(axis) for axis in along]
-    )
+    def table_of(part: Sample) -> Table:
+        return tabulated(reduction._recipe(part, quantity), part, quantity)
+
+    if slabs := sample.slabs:
+        first = table_of(slabs.read(range(min(slabs.replicates, _TRIED_REPLICATES)), slabs.sizes))
+        names = slabs.among([quantity, reduction.options])
+        if band or not first.recipe.streams:
+            purpose = f"{'A band for the' if band else 'The'} {reduction.label} of {quantity}"
+            return _estimate(reduction, quantity, sample.at_once(names, purpose))
+    else:
+        first = table_of(sample)
+    recipe, coords, axes = first.recipe, first.coords, list(first.coords)
+    shape, along = tuple(map(len, coords.values())), find_axes(band, axes, "axis in simultaneous:")
+
+    def tables() -> Iterator[Table]:
+        return map(table_of, slabs.each(names)) if slabs else iter([first])
+
+    if slabs:
+        results, faults, tried = reduce_streamed(tables, reduction.level, slabs.room)
+    else:
+        results, faults, tried = reduce_held(first, reduction.level, [axes.index(axis) for axis in along])
     if tried is not None:
-        results[FAILURE_RATE] = 1 - results["replicates"] / masks[1].sum(axis=-1).ravel()
+        results[FAILURE_RATE] = 1 - results["replicates"] / tried
         faults["all_dropped"] = results[FAILURE_RATE] == 1
-    if "constant" in faults and faults["constant"].any() and _is_count(recipe.columns[0], recipe):
+    if "constant" in faults and faults["constant"].any() and is_count(tables()):
         del faults["constant"]
 
     # A detail such as `sd` makes way for an axis of the same name.
@@ -149,40 +156,6 @@ def _estimate(reduction: Reduction, quantity: str, recipe: Recipe, sample: Sampl
         _steps=sample.steps,
         _choices=sample.choices,
     )
-
-
-def _reduce(
-    recipe: Recipe, level: float, views: list[np.ndarray], mask: np.ndarray | None, along: list[int]
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Every cell's numbers and faults. The cells along these axes share a band, which sets their level."""
-    _, *shape, replicates = views[0].shape
-    size = math.prod(shape)
-    results = {name: np.full(size, np.nan) for name in _CORE[:4]} | {
-        name: np.zeros(size, int) for name in _CORE[4:]
-    }
-    faults: dict[str, np.ndarray] = {}
-    curves = np.arange(size)[None]
-    if along:
-        curves = np.moveaxis(curves.reshape(shape), along, range(-len(along), 0))
-        curves = curves.reshape(-1, math.prod(shape[axis] for axis in along))
-    for curve in curves:
-        each = level
-        if along:
-            each = _bands.pointwise_level(recipe, level, batches(views, mask, curve), replicates)
-            results.setdefault(POINTWISE_LEVEL, np.full(size, np.nan))[curve] = each
-        for batch in batches(views, mask, curve):
-            outcome = summarise(recipe, each, batch.columns)
-            for name, values in outcome.numbers.items():
-                results.setdefault(name, np.full(size, np.nan))[batch.cells] = values
-            for code, flagged in outcome.faults.items():
-                faults.setdefault(code, np.zeros(size, bool))[batch.cells] = flagged
-    return results, faults
-
-
-def _is_count(draws: xr.DataArray, recipe: Recipe) -> bool:
-    """A count such as a rank is often constant by design. A 0 or 1 may be an event that has not yet come."""
-    values = draws.values[np.isfinite(draws.values)].astype(float)
-    return recipe.watched is None and values.max(initial=0) > 1 and not (values % 1).any()
 
 
 def _band_in_words(along: list[str], levels: np.ndarray) -> str:

@@ -12,6 +12,7 @@ from rfx._errors import UsageError, check_choice, is_number, listed, real_number
 from rfx.contract.claims import Claims
 from rfx.contract.columns import REPLICATE
 from rfx.contract.contract import Randomness, Step
+from rfx.reduce._slabs import Slabs
 
 # A number; a DataArray or {axis: {label: number}}; or the name of a quantity, axis, parameter or known value.
 Given = float | str | xr.DataArray | Mapping[str, Mapping[object, float]]
@@ -37,6 +38,18 @@ class Sample:
     dropped: xr.DataArray | None = None
     chosen_theory: xr.Dataset = dataclasses.field(default_factory=xr.Dataset)  # at each replicate's choice
     choices: tuple[pd.DataFrame, ...] = ()
+    # Of a run that is left in its store. `draws` is then lazy, and only the slabs have the masks above.
+    slabs: Slabs | None = None
+
+    def at_once(self, names: Iterable[object], purpose: str) -> "Sample":
+        """The sample in memory, with at least the quantities that these options name."""
+        if self.slabs is None:
+            return self
+        return dataclasses.replace(self.slabs.whole(self.slabs.among(names), purpose), steps=self.steps)
+
+    def replicate(self, number: int) -> "Sample":
+        """A sample that has this replicate, under its own number."""
+        return self.slabs.read(range(number, number + 1), self.slabs.sizes) if self.slabs else self
 
     def quantity(self, name: str) -> xr.DataArray:
         check_choice("quantity", name, self.draws.data_vars)
@@ -142,10 +155,14 @@ def _with_replicates(values: Any) -> xr.DataArray:
     return xr.DataArray(values, dims=[REPLICATE, *(f"axis_{place}" for place in range(1, values.ndim))])
 
 
+def with_nan(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.kind == "f" else np.dtype(float)
+
+
 def masked(draws: xr.DataArray, kept: xr.DataArray) -> xr.DataArray:
     """NaN for each draw that is not kept. One that several cells share stays if any of them keeps it."""
     kept = kept.any([dim for dim in kept.dims if dim not in draws.dims])
-    return draws if kept.all() else draws.where(kept)
+    return draws if kept.all() else draws.astype(with_nan(draws.dtype), copy=False).where(kept)
 
 
 def find_axes(names: str | Sequence[str] | None, axes: list[str], kind: str) -> list[str]:

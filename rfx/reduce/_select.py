@@ -41,6 +41,7 @@ def select(
 ) -> Sample:
     check_choice("how", how, _SELECTIONS)
     check_choice("best", best, ("min", "max"))
+    sample = sample.at_once((), "select")
     scores = sample.quantity(by)
     if not (axes := find_axes(over, [str(dim) for dim in scores.dims if dim != REPLICATE], f"axis of {by}:")):
         raise UsageError("select needs at least one axis to choose over.")

@@ -49,7 +49,12 @@ def _of_errors(
             raise UsageError("A relative bias is undefined where the truth is 0: use bias.")
         text = wording._replace(target=f"{wording.target}, where the truth is {named(truth)}")
         return Recipe(
-            [draws, true], lambda level, x, t: summarise(level, x - t, t), text, watched=np.subtract, **needs
+            [draws, true],
+            lambda level, x, t: summarise(level, x - t, t),
+            text,
+            watched=np.subtract,
+            streams=True,
+            **needs,
         )
 
     return reduction(kind, name, level, recipe, truth=truth)
@@ -155,6 +160,13 @@ def model_se(name: str | None = None, *, se: str, level: float = 0.95) -> Reduct
             validity=FINITE_KURTOSIS,
             boundary="It is what the method claims: only the empirical SE shows whether that is right",
         )
-        return Recipe([standard_errors(sample, se)], summarise, wording, moments=4, enough=ENOUGH_FOR_SQUARES)
+        return Recipe(
+            [standard_errors(sample, se)],
+            summarise,
+            wording,
+            moments=4,
+            enough=ENOUGH_FOR_SQUARES,
+            streams=True,
+        )
 
     return reduction("model_se", name, level, recipe, se=se)

@@ -1,5 +1,6 @@
 """Smooth functions of means."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -13,12 +14,14 @@ from rfx.reduce._intervals import Summary
 from rfx.reduce._recipe import Recipe
 from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Sample
+from rfx.reduce._streamed import count_of, elementwise, triangle_of
 
 _CORRECTIONS = {
     "none": "The function of the sample means",
     "second_order": "The function of the sample means, less half its curvature times their covariance",
     "jackknife": "The jackknife of the function of the sample means",
 }
+_DEPENDENT = 1e-8  # quantities that differ by less than this share move as one
 _STEP = 0.03  # of a standard error, for central differences
 
 
@@ -71,26 +74,23 @@ def _smooth(
         return value
 
     def summarise(level: float, *columns: np.ndarray) -> Summary:
-        count = columns[0].shape[1]
-        means = np.stack([column.mean(axis=1) for column in columns])
-        deviations = np.stack(columns) - means[..., None]
+        count, means = count_of(columns[0]), np.stack([column.mean(axis=1) for column in columns])
+        deviations = [column - mean[:, None] for column, mean in zip(columns, means, strict=True)]
         plug_in = at(means)
-        if count < 2:
-            return _intervals.student(plug_in, plug_in * np.nan, 0, level)
         # Differences along the axes of the means' own error ellipse give gradient and curvature at once.
-        turned, triangle = np.linalg.qr(deviations.transpose(1, 2, 0))
-        axes = triangle.transpose(1, 2, 0) / np.sqrt(count * (count - 1))
+        triangle = triangle_of(deviations)
+        axes = triangle.transpose(1, 2, 0) / np.sqrt(count * np.maximum(count - 1, 1))
         up, down = (np.stack([at(means + sign * _STEP * axis) for axis in axes]) for sign in (1, -1))
-        se = np.linalg.norm(up - down, axis=0) / (2 * _STEP)
+        se = np.where(count > 1, np.linalg.norm(up - down, axis=0) / (2 * _STEP), np.nan)
         bias = np.zeros_like(plug_in)
         if correction == "second_order":
             bias = np.sum(up + down - 2 * plug_in, axis=0) / (2 * _STEP**2)
         elif correction == "jackknife":
-            bias = (count - 1) * np.mean(
-                at(means[..., None] - deviations / (count - 1)) - plug_in[:, None], axis=1
-            )
+            others = np.maximum(count - 1, 1).reshape(-1, 1)
+            without = elementwise(lambda *own: at(means[..., None] - np.stack(own) / others), *deviations)
+            bias = (count - 1) * (without - plug_in[:, None]).mean(axis=1)
         details = {} if correction == "none" else {"plug_in": plug_in}
-        influence = np.einsum("cnk,kc->cn", turned, up - down)
+        influence = _along_gradient(deviations, triangle, up - down)
         skew = _intervals.skew_of_mean(influence)
         summary = _intervals.skewed_student(plug_in - bias, se, count - 1, level, skew, **details)
         return summary._replace(influence=influence)
@@ -103,5 +103,16 @@ def _smooth(
         + ("It has a bias of order 1/{n}" if correction == "none" else "Removing bias can raise the MSE"),
     )
     return lambda sample, name: Recipe(
-        [*map(sample.quantity, [name, *others])], summarise, wording, enough=20
+        [*map(sample.quantity, [name, *others])], summarise, wording, enough=20, streams=True
+    )
+
+
+def _along_gradient(deviations: list[np.ndarray], triangle: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """Each replicate's effect on the function, from its changes along the rows of the triangle."""
+    lengths = np.abs(triangle).max(axis=1)
+    lengths = np.where(lengths > 0, lengths, 1)
+    inverse = np.linalg.pinv(np.nan_to_num(triangle / lengths[:, None]), rcond=_DEPENDENT)
+    slopes = np.einsum("cjk,kc->jc", inverse, changes) / lengths.T
+    return functools.reduce(
+        np.add, [own * slope[:, None] for own, slope in zip(deviations, slopes, strict=True)]
     )

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import special
 
+from rfx.reduce._ranks import largest, median_of
+from rfx.reduce._streamed import count_of
+
 _FEWEST = 8
 
 
@@ -13,18 +16,19 @@ def heavy_tails(x: np.ndarray, moments: int) -> tuple[np.ndarray, np.ndarray]:
     as heavy it must also be lower than in 99.8% of normal samples, since Hill's estimate is low for
     any small sample.
     """
-    count = x.shape[1]
-    if count < _FEWEST:
-        return np.full(len(x), np.nan), np.zeros(len(x), bool)
-    top = int(np.sqrt(count)) + 1
-    distances = np.abs(x - np.median(x, axis=1, keepdims=True))
-    largest = np.partition(distances, count - top - 1, axis=1)[:, -top - 1 :]
-    inverse_index = np.mean(np.log(largest[:, 1:] / largest[:, :1]), axis=1)
-    inverse_index[~(largest[:, 0] > 0)] = np.nan  # mostly ties: there is no tail to read
-
-    normal = -special.ndtri(np.arange(0.5, top + 1) / (2 * count))
-    by_chance = np.mean(np.log(normal[:-1] / normal[-1])) * special.gammaincinv(top, 0.998) / top
-    return 1 / inverse_index, inverse_index > max((1 + top**-0.5) / moments, by_chance * (1 + 2 / count))
+    counts = np.broadcast_to(count_of(x), len(x)).astype(int)
+    inverse_index, is_heavy = np.full(len(x), np.nan), np.zeros(len(x), bool)
+    if counts.max() < _FEWEST:
+        return inverse_index, is_heavy
+    distances = largest(np.abs(x - median_of(x)[:, None]), int(np.sqrt(counts.max())) + 2)
+    for count in np.unique(counts[counts >= _FEWEST]):
+        top = int(np.sqrt(count)) + 1
+        cells = (counts == count) & (distances[:, top] > 0)  # with mostly ties there is no tail to read
+        inverse_index[cells] = np.mean(np.log(distances[cells, :top] / distances[cells, top, None]), axis=1)
+        normal = -special.ndtri(np.arange(0.5, top + 1) / (2 * count))
+        by_chance = np.mean(np.log(normal[:-1] / normal[-1])) * special.gammaincinv(top, 0.998) / top
+        is_heavy[cells] = inverse_index[cells] > max((1 + top**-0.5) / moments, by_chance * (1 + 2 / count))
+    return 1 / inverse_index, is_heavy
 
 
 def pareto_shape(x: np.ndarray) -> np.ndarray:
@@ -33,11 +37,17 @@ def pareto_shape(x: np.ndarray) -> np.ndarray:
     It is Zhang and Stephens's (2009) estimate, with the tail length and the weak prior of Vehtari et al.
     (2024). It is NaN where the tail is under five draws long, or mostly ties.
     """
-    count = x.shape[1]
-    if (length := int(min(count / 5, 3 * np.sqrt(count)))) < 5:
-        return np.full(len(x), np.nan)
-    largest = np.sort(np.partition(x, count - length - 1, axis=1)[:, -length - 1 :])
-    excess = largest[:, 1:] - largest[:, :1]
+    counts = np.broadcast_to(count_of(x), len(x))
+    lengths, shapes = np.minimum(counts / 5, 3 * np.sqrt(counts)).astype(int), np.full(len(x), np.nan)
+    tails = largest(x, lengths.max() + 1)
+    for length in np.unique(lengths[lengths >= 5]):
+        ascending = tails[lengths == length, length::-1]
+        shapes[lengths == length] = _shape_of(ascending[:, 1:] - ascending[:, :1])
+    return shapes
+
+
+def _shape_of(excess: np.ndarray) -> np.ndarray:
+    length = excess.shape[1]
     quartile = excess[:, int(length / 4 + 0.5) - 1]
     points = 30 + int(np.sqrt(length))
     steps = 1 - np.sqrt(points / np.arange(0.5, points))

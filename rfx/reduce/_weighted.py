@@ -2,7 +2,6 @@
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
 from rfx._errors import UsageError, flag
 from rfx.contract.contract import Wording
@@ -12,6 +11,7 @@ from rfx.reduce._intervals import Summary
 from rfx.reduce._recipe import Recipe
 from rfx.reduce._reduction import Reduction, reduction
 from rfx.reduce._sample import Sample
+from rfx.reduce._streamed import count_of
 from rfx.reduce._tails import pareto_shape
 
 _SMALLEST = 1e-290  # of the largest term, whose mean and SE are smaller still
@@ -38,12 +38,12 @@ def _relative(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _diagnosed(summary: Summary, weights: np.ndarray, terms: np.ndarray) -> Summary:
     """Only the tail of the terms that are averaged can do harm: a huge weight on a 0 does none."""
     shape = pareto_shape(np.abs(terms))
-    details = {"effective_size": weights.sum(axis=1) ** 2 / np.sum(weights**2, axis=1), "pareto_k": shape}
+    details = {"effective_size": weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1), "pareto_k": shape}
     if weights is not terms:
         details |= {"pareto_k": pareto_shape(weights), "term_pareto_k": shape}
     faults = {
         **summary.faults,
-        "uneven_weights": (shape > _MOST_SHAPE) & (terms.shape[1] >= _ENOUGH_FOR_SHAPE),
+        "uneven_weights": (shape > _MOST_SHAPE) & (count_of(terms) >= _ENOUGH_FOR_SHAPE),
     }
     return summary._replace(details=details, faults=faults)
 
@@ -76,8 +76,8 @@ def importance_mean(
             faults = {**summary.faults, "underflow": (top > -np.inf) & (np.exp(top) < _SMALLEST)}
             summary = summary._replace(value=value, se=se, low=low, high=high, faults=faults)
             return _diagnosed(summary, relative, terms)
-        shares = relative / relative.mean(axis=1, keepdims=True)
-        value = np.where(top > -np.inf, np.mean(shares * x, axis=1), np.nan)
+        shares = relative / relative.mean(axis=1)[:, None]
+        value = np.where(top > -np.inf, (shares * x).mean(axis=1), np.nan)
         terms = shares * (x - value[:, None])
         errors = _intervals.mean(level, terms)
         summary = errors._replace(value=value, low=value + errors.low, high=value + errors.high)
@@ -101,7 +101,7 @@ def importance_mean(
         def watched(x: np.ndarray, logs: np.ndarray) -> np.ndarray:
             return x if normalise else _term_logarithms(x, logs)
 
-        return Recipe([sample.quantity(name), logs], summarise, wording, 0, _ENOUGH, watched)
+        return Recipe([sample.quantity(name), logs], summarise, wording, 0, _ENOUGH, watched, streams=True)
 
     options = {"weights": weights, "log_weights": log_weights, "normalise": normalise}
     return reduction("importance_mean", name, level, recipe, **options)
@@ -117,7 +117,7 @@ def log_mean_exp(name: str | None = None, *, level: float = 0.95) -> Reduction:
         relative, top = _relative(logs)
         summary = _intervals.positive_mean(level, relative)
         low, high = (top + np.log(end) for end in (summary.low, summary.high))
-        value = np.where(top > -np.inf, special.logsumexp(logs, axis=1) - np.log(logs.shape[1]), top)
+        value = np.where(top > -np.inf, top + np.log(summary.value), top)
         summary = summary._replace(value=value, se=summary.se / summary.value, low=low, high=high)
         return _diagnosed(summary, relative, relative)
 
@@ -132,5 +132,7 @@ def log_mean_exp(name: str | None = None, *, level: float = 0.95) -> Reduction:
         "log_mean_exp",
         name,
         level,
-        lambda sample, name: Recipe([_logarithms(sample.quantity(name))], summarise, wording, 0, _ENOUGH),
+        lambda sample, name: Recipe(
+            [_logarithms(sample.quantity(name))], summarise, wording, 0, _ENOUGH, streams=True
+        ),
     )

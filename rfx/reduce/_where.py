@@ -3,25 +3,71 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from rfx._errors import UsageError, listed
 from rfx.contract.contract import Step
-from rfx.reduce._sample import Sample, masked
+from rfx.reduce._sample import Sample, masked, with_nan
+from rfx.reduce._slabs import Slabs
 
 
 def where(sample: Sample, condition: str | Sequence[str] = (), finite: str | Sequence[str] = ()) -> Sample:
+    if sample.slabs:
+        return _by_slabs(sample, sample.slabs, condition, finite)
+    kept, tally = _filtered(sample, condition, finite)
+    return dataclasses.replace(kept, steps=(*sample.steps, tally.step()))
+
+
+class _Tally(NamedTuple):
+    words: list[str]
+    dropped: int
+    tried: int
+
+    def step(self) -> Step:
+        what = " and ".join(self.words)
+        return Step(
+            f"conditional on replicates where {what}",
+            f"Only replicates where {what} are kept: {self.dropped:,} of {self.tried:,} draws over all cells "
+            "were dropped, and failure_rate has each cell's share",
+            "It says nothing of the dropped replicates, which are often the hard ones, so a method that "
+            "fails more can look better",
+        )
+
+
+def _by_slabs(
+    sample: Sample, slabs: Slabs, condition: str | Sequence[str], finite: str | Sequence[str]
+) -> Sample:
+    tested = [str(sample.quantity(name).name) for name in (*_names(condition), *_names(finite))]
+    words, dropped, tried = zip(
+        *(_filtered(slab, condition, finite)[1] for slab in slabs.each(slabs.among(tested))), strict=True
+    )
+
+    def read(rows: range, names: Collection[str]) -> Sample:
+        return _filtered(slabs.read(rows, {*names, *tested}), condition, finite)[0]
+
+    kept, step = dataclasses.replace(slabs, read=read), _Tally(words[0], sum(dropped), sum(tried)).step()
+    dtypes = {
+        str(name): with_nan(one.dtype) if any(dropped) else one.dtype for name, one in sample.draws.items()
+    }
+    return dataclasses.replace(
+        sample, draws=kept.lazy(dtypes), slabs=kept, notes=(), steps=(*sample.steps, step)
+    )
+
+
+def _filtered(
+    sample: Sample, condition: str | Sequence[str], finite: str | Sequence[str]
+) -> tuple[Sample, _Tally]:
     tests, words = [], []
     for name in _names(condition):
         draws = sample.quantity(name)
         if (other := ~np.isnan(draws.values) & (draws.values != 0) & (draws.values != 1)).any():
             raise UsageError(
                 f"where needs a quantity that is true or false, but {name} holds {draws.values[other][0]}. "
-                "To "
-                f"keep its finite draws, give finite={name!r}."
+                f"To keep its finite draws, give finite={name!r}."
             )
         tests.append(draws == 1)
         words.append(f"{name} is true")
@@ -31,19 +77,9 @@ def where(sample: Sample, condition: str | Sequence[str] = (), finite: str | Seq
     if sample.raised is not None or not tests:
         tests.append(xr.DataArray(True) if sample.raised is None else ~sample.raised)
         words.append("the trial did not raise")
-    passes, what = functools.reduce(operator.and_, tests), " and ".join(words)
-
-    before = sample.where_present(None)
+    passes, before = functools.reduce(operator.and_, tests), sample.where_present(None)
     dropped, kept = before & ~passes, before & passes
-    step = Step(
-        f"conditional on replicates where {what}",
-        f"Only replicates where {what} are kept: {int(dropped.sum()):,} of "
-        f"{int(dropped.sum() + kept.sum()):,} "
-        "draws over all cells were dropped, and failure_rate has each cell's share",
-        "It says nothing of the dropped replicates, which are often the hard ones, so a method that fails "
-        "more can look better",
-    )
-    return dataclasses.replace(
+    filtered = dataclasses.replace(
         sample,
         draws=xr.Dataset({name: masked(array, passes) for name, array in sample.draws.items()}),
         present=kept,
@@ -51,8 +87,8 @@ def where(sample: Sample, condition: str | Sequence[str] = (), finite: str | Seq
         dropped=dropped if sample.dropped is None else dropped | sample.dropped,
         raised=None,
         notes=(),  # they are about replicates that raised, and those are gone
-        steps=(*sample.steps, step),
     )
+    return filtered, _Tally(words, int(dropped.sum()), int(dropped.sum() + kept.sum()))
 
 
 def _names(given: str | Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Estimates as `estimates.csv`, as `contracts.json`, and as a table for the terminal."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,17 +47,17 @@ def _as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    frame = frame.copy(deep=False)
-    for column in frame:
-        if frame[column].dtype.kind not in "biuf":
-            frame[column] = pd.Series(
-                [_as_text(cell) for cell in frame[column].fillna("").tolist()], frame.index, object
+def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """Frames with the same columns, one under another."""
+    with atomic(path) as temporary, open(temporary, "w", encoding="utf-8", newline="") as file:
+        for place, frame in enumerate(frames):
+            frame = frame.copy(deep=False)
+            for column in [column for column in frame if frame[column].dtype.kind not in "biuf"]:
+                cells = frame[column].fillna("").tolist()
+                frame[column] = pd.Series([_as_text(cell) for cell in cells], frame.index, object)
+            frame.rename(columns=_as_text).to_csv(
+                file, header=place == 0, index=False, na_rep="nan", lineterminator="\n"
             )
-    with atomic(path) as temporary:
-        frame.rename(columns=_as_text).to_csv(
-            temporary, index=False, na_rep="nan", lineterminator="\n", encoding="utf-8"
-        )
 
 
 def contracts(estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
@@ -74,10 +74,10 @@ def contracts(estimates: Sequence[Estimate]) -> list[dict[str, Any]]:
 
 
 def write_estimates(estimates: Sequence[Estimate], folder: Path) -> None:
-    write_csv(estimates_frame(estimates), folder / "estimates.csv")
+    write_csv([estimates_frame(estimates)], folder / "estimates.csv")
     write_json(folder / "contracts.json", contracts(estimates))
     if tallies := choices(estimates):
-        write_csv(stacked(tallies, ["replicates", "share"]), folder / CHOICES_FILE)
+        write_csv([stacked(tallies, ["replicates", "share"])], folder / CHOICES_FILE)
     else:
         (folder / CHOICES_FILE).unlink(missing_ok=True)
 

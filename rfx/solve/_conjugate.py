@@ -25,6 +25,7 @@ from rfx.solve._rows import Block, Rows, Values
 _STATUSES = (*STATUSES, "not_converged", "ill_conditioned", "overflow")
 _TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
 _PROBES = 8  # random directions, from which a row's leverage is known well enough to sample by
+_MARGIN = 2  # a sample may overstate the matrix along some direction, and so understate the error there
 _CHECKED_VALUES = 2**22
 
 State = TypeVar("State")
@@ -78,8 +79,8 @@ def conjugate_gradient(
     Args:
         features: a feature map, or any JAX function of a block of rows. By default `x` holds the columns.
         tolerance: for the residual of the normal equations, in the preconditioner's norm and relative to its
-            first value. That is about the relative error of the fitted values. By default it is 1e-6, or
-            1e-3 in float32.
+            first value, with a margin. That is about the relative error of the fitted values. By default it
+            is 1e-6, or 1e-3 in float32.
         progress: report on standard error once a stage has taken ten seconds.
 
     Examples:
@@ -104,7 +105,7 @@ def conjugate_gradient(
 
 
 class _Limits(NamedTuple):
-    tolerance: float
+    tolerance: float | Array
     iterations: int
     progress: bool
 
@@ -113,6 +114,10 @@ def _checked(
     x: ArrayLike, y: ArrayLike, ridge: ArrayLike, weights: ArrayLike | None, features: Callable | None
 ) -> tuple[Rows, Basis, Array, Array]:
     """The rows with weights that sum to 1, the features, the ridge for those weights, and the status."""
+    inputs: Values
+    targets: Values
+    row_weights: Values
+    columns: Callable[[Array], Array]
     if traced := is_traced(x, y, ridge, weights, features, lax.iota(jnp.int32, 1)):
         problem, _ = checked_problem(x, y, ridge, weights)
         inputs, targets, row_weights = problem.x, problem.y, problem.weights
@@ -204,7 +209,7 @@ def _fit(
 ) -> IterativeFit:
     y_mean, y_unit = _target_units(rows, intercept)
     origin, size = np.zeros(rows.width, rows.dtype), sample_size(rows)
-    probes = np.zeros((rows.width, 0), rows.dtype)
+    probes: Values = np.zeros((rows.width, 0), rows.dtype)
     if size < len(rows):
         first = sampled(rows, rows.shares, size // 3)
         rough = preconditioner(rows, basis, first, origin, ridge, progress=limits.progress).factor
@@ -229,13 +234,14 @@ def _fit(
 
     # Where the jitter outweighs the ridge, the preconditioner's norm understates the error.
     understated = jnp.where(guide.jitter_share() < 0.5, 1, jnp.sqrt(1 + guide.jitter.max() / ridge))
-    goal = limits.tolerance / jnp.where(jnp.isfinite(understated), understated, 1)
+    margin = jnp.where(jnp.isfinite(understated), understated, 1) * (_MARGIN if size < len(rows) else 1)
+    goal = limits.tolerance / margin
     start = solve_lower(basis.whitening, sums[1:].T)
     loop = lax.while_loop if rows.is_traced else _while_loop
     coef, iterations, reached = _iterate(residual, guide, start, limits._replace(tolerance=goal), loop)
 
     coef = coef * y_unit[None]
-    offset = y_mean - centre @ solve_lower(basis.whitening, coef, transpose=True)
+    offset = jnp.asarray(y_mean - centre @ solve_lower(basis.whitening, coef, transpose=True))
     faults = {
         "overflow": ~(jnp.isfinite(sums).all() & jnp.isfinite(guide.jitter).all()) | jnp.isinf(coef).any(),
         "ill_conditioned": ~jnp.isfinite(reached)
@@ -245,7 +251,7 @@ def _fit(
     }
     code = jnp.select([status > 0, *faults.values()], [status, *map(_STATUSES.index, faults)], 0)
     return IterativeFit(
-        if_ok(status, coef), if_ok(status, offset), iterations, reached, code.astype(jnp.int32)
+        if_ok(status, coef), if_ok(status, offset), iterations, reached * margin, code.astype(jnp.int32)
     )
 
 
@@ -260,7 +266,7 @@ class _Iterate(NamedTuple):
     residual: Array
     direction: Array
     squares: Array  # of each output's residual, in the preconditioner's norm
-    count: Array
+    steps: Array
 
 
 def _iterate(
@@ -272,9 +278,9 @@ def _iterate(
 ) -> tuple[Array, Array, Array]:
     """The coefficients, the iterations and the relative residual. Each output has its own step lengths."""
 
-    def begun(coef: Array, rest: Values, count: Array) -> _Iterate:
+    def begun(coef: Array, rest: Values, steps: Array) -> _Iterate:
         direction = jnp.asarray(guide.solve(rest))
-        return _Iterate(coef, jnp.asarray(rest), direction, jnp.sum(rest * direction, axis=0), count)
+        return _Iterate(coef, jnp.asarray(rest), direction, jnp.sum(rest * direction, axis=0), steps)
 
     first = begun(jnp.zeros_like(start), start, jnp.int32(0))
 
@@ -282,12 +288,12 @@ def _iterate(
         return jnp.sqrt(jnp.abs(_ratio(state.squares, first.squares))).max()
 
     def is_short(state: _Iterate) -> Array:
-        return (relative(state) > limits.tolerance) & (state.count < limits.iterations)
+        return (relative(state) > limits.tolerance) & (state.steps < limits.iterations)
 
     def step(state: _Iterate) -> _Iterate:
         change = residual(state.direction, False)
         length = _ratio(state.squares, -jnp.sum(state.direction * change, axis=0))[None]
-        new = begun(state.coef + length * state.direction, state.residual + length * change, state.count + 1)
+        new = begun(state.coef + length * state.direction, state.residual + length * change, state.steps + 1)
         if limits.progress:
             bar.advance(_digits(relative(new), digits) - _digits(relative(state), digits))
         return new._replace(
@@ -297,7 +303,7 @@ def _iterate(
     def converge(pair: tuple[_Iterate, Array]) -> tuple[_Iterate, Array]:
         """The updated residual drifts from the true one, so that is computed at the end."""
         state = loop(is_short, step, pair[0])
-        return begun(state.coef, residual(state.coef, True), state.count), relative(pair[0])
+        return begun(state.coef, residual(state.coef, True), state.steps), relative(pair[0])
 
     def is_worth_another(pair: tuple[_Iterate, Array]) -> Array:
         return is_short(pair[0]) & (relative(pair[0]) < pair[1] / 2)
@@ -305,7 +311,7 @@ def _iterate(
     digits = math.ceil(-math.log10(limits.tolerance) - 1e-6) if limits.progress else 1
     with Progress.of_a_fit(digits, "digits", shown=limits.progress) as bar:
         last, _ = loop(is_worth_another, converge, (first, jnp.full((), jnp.inf, first.squares.dtype)))
-    return last.coef, last.count, relative(last)
+    return last.coef, last.steps, relative(last)
 
 
 def _ratio(top: Array, bottom: Array) -> Array:

@@ -205,5 +205,7 @@ def _train(
     if frozen:
         layer = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(places), *leaf.shape)), hidden)
     diverged = ~jnp.all(jnp.isfinite(loss) & (loss <= 100 * losses(first)[1]))
+    if hidden is not None:  # Adam squares the gradient, and stands still if that overflows
+        diverged |= ~jnp.isfinite(slope**2).all()
     status = jnp.where((problem.status == 0) & diverged, _STATUSES.index("diverged"), problem.status)
     return Descent(coef[..., 0] if vector else coef, layer, loss, slope, status, activation)

@@ -23,12 +23,12 @@ LARGEST_RIDGE = _SAFE_SIZE**2
 class Sums:
     """Sums over weighted rows, in float64. The side columns are [1 | y]."""
 
-    def __init__(self, ridge: float) -> None:
-        self.rows, self._ridge, self._trace = 0, ridge, 0.0
+    def __init__(self) -> None:
+        self.rows, self._trace = 0, 0.0
         self._lower = self._cross = self._side = np.zeros((0, 0))  # of xᵀx, xᵀ side and sideᵀ side
         self._dtype = np.dtype(np.float32)
 
-    def add(self, x: object, y: object, weights: object = None) -> bool:
+    def add(self, x: object, y: object, weights: object, ridge: float) -> bool:
         """Take the batch if the fit then keeps about nine digits. Further rows only raise the penalty.
 
         A batch with any fault is not taken, and is left to the checks of the QR.
@@ -50,7 +50,7 @@ class Sums:
         trace = self._trace + blas.ddot(rows.ravel(), rows.ravel())
         if not _SAFE_SIZE**-2 < trace < _SAFE_SIZE**2:
             return False
-        if not trace <= safe_amplification(np.float64) * (self.rows + len(rows)) * self._ridge:
+        if not trace <= safe_amplification(np.float64) * (self.rows + len(rows)) * ridge:
             return False
         if not self.rows:
             sizes = rows.shape[1], side.shape[1]
@@ -78,17 +78,21 @@ class Sums:
         kept = values > _EPS * values[-1]
         return ((vectors[:, kept] * np.sqrt(values[kept])).T * lengths).astype(self._dtype)
 
-    def fit(self, intercept: bool, equilibrate: bool) -> Fit:
-        inner, total, columns = self._inner(), self._side[0, 0], len(self._lower)
+    def fit(self, ridge: float, intercept: bool, equilibrate: bool) -> Fit:
+        total, columns, squares = self._side[0, 0], len(self._lower), np.diagonal(self._lower)
         x_mean, y_mean = intercept * self._cross[:, 0] / total, intercept * self._side[0, 1:] / total
-        gram = inner - total * np.outer(x_mean, x_mean)
-        factor = scipy.linalg.cho_factor(gram + self.rows * self._ridge * np.eye(columns), lower=True)
+        gram = blas.dsyr(-total, x_mean, a=self._lower, lower=True)  # a copy, of which one triangle counts
+        shifted = gram.copy(order="F")
+        shifted[np.diag_indices(columns)] += self.rows * ridge
+        factor = scipy.linalg.cho_factor(shifted, lower=True, overwrite_a=True)
         coef = scipy.linalg.cho_solve(factor, self._cross[:, 1:] - total * np.outer(x_mean, y_mean))
 
         # Eigenvalues are squared singular values, so the rank is resolved to half as many digits as by a QR.
-        lengths, cutoff = _lengths(inner) if equilibrate else np.ones(columns), np.sqrt(_EPS * columns)
-        values = scipy.linalg.eigvalsh(gram / np.outer(lengths, lengths))
-        kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(np.diagonal(inner) / lengths**2))]
+        lengths, cutoff = _lengths(self._lower) if equilibrate else np.ones(columns), np.sqrt(_EPS * columns)
+        gram /= lengths[:, None]
+        gram /= lengths[None]
+        values = scipy.linalg.eigvalsh(gram, lower=True, overwrite_a=True)
+        kept = values[values > max(cutoff**2 * values[-1], _EPS * np.sum(squares / lengths**2))]
         condition = np.sqrt(kept[-1] / kept[0]) if len(kept) else 1
         found = (coef, y_mean - x_mean @ coef, condition, cutoff)
         with np.errstate(over="ignore"):  # the status shows it

@@ -24,7 +24,7 @@ _FEATURE_COST = (
     200  # to make and use one feature, beside its inner product; in operations of a matrix product
 )
 _PASSES = 3  # the sample is to cost about as much as this many passes over all rows
-_ROWS_FOR_EACH_COLUMN = (3, 100)
+_FEWEST_ROWS_EACH, _MOST_ROWS_EACH = 3, 100  # in the sample, for each feature
 
 
 class Basis(NamedTuple):
@@ -49,7 +49,7 @@ class Preconditioner(NamedTuple):
     def jitter_share(self) -> Values:
         """The largest share of the matrix, along any direction, that is jitter. It is 1 if singular."""
         root = self.jitter[:, None] ** 0.5
-        vector = probe(len(root), root.dtype)[:, None]
+        vector: Values = probe(len(root), root.dtype)[:, None]
         for _ in range(4):
             vector = root * self.solve(root * vector / jnp.linalg.norm(vector))
         return jnp.linalg.norm(vector)
@@ -66,7 +66,7 @@ def solve_lower(factor: Values | None, vectors: Values, *, transpose: bool = Fal
 def sample_size(rows: Rows) -> int:
     """All rows, where a sample would save under half."""
     balanced = _PASSES * len(rows) * (2 * rows.x.shape[1] + _FEATURE_COST) // rows.width
-    size = int(np.clip(balanced, *(count * rows.width for count in _ROWS_FOR_EACH_COLUMN)))
+    size = min(max(balanced, _FEWEST_ROWS_EACH * rows.width), _MOST_ROWS_EACH * rows.width)
     return len(rows) if len(rows) <= max(2 * size, _BATCH_VALUES // rows.width) else size
 
 

@@ -91,7 +91,7 @@ class Rows:
 
     def _block(self, start: int, size: int) -> Block:
         """Past the end, the last row is repeated with no weight, so that all blocks have one shape."""
-        pad = jnp.pad if self.is_traced else np.pad
+        pad: Callable = jnp.pad if self.is_traced else np.pad
         x, y, shares = (
             part[start : start + size].astype(self.dtype) for part in (self.x, self.y, self.shares)
         )

@@ -52,34 +52,62 @@ def streaming_lstsq(
     With a ridge and at least 128 columns, a CPU sums a Gram matrix instead, which is several times quicker,
     for as long as the ridge is large enough to leave about nine digits. The fit's `method` is then "gram".
     """
-    state: _State | None = None
-    rows, shapes = 0, None
-    sums = (
-        Sums(ridge)
-        if cutoff is None and is_number(ridge) and 0 < ridge < LARGEST_RIDGE and on_cpu()
-        else None
-    )
+    stream = Stream(ridge, may_square=cutoff is None)
     for number, batch in enumerate(batches):
         if len(batch) not in (2, 3):
             raise UsageError(f"Batch {number} must be (x, y) or (x, y, weights), not {len(batch)} items.")
-        x, y, *weights = batch
-        x = x if features is None else features(x)
-        seen = (jnp.shape(x)[1:], jnp.shape(y)[1:])
-        if seen != (shapes := shapes or seen):
-            raise UsageError(f"Batch {number} has rows of shapes {seen}, but the first had {shapes}.")
-        rows += len(x)
-        if sums and sums.add(x, y, *weights):
-            continue
-        if sums and sums.rows:
-            state = _State(sums.as_factor(), np.int32(0), np.int32(0))
-        state, sums = _absorb(state, x, y, ridge, *weights), None
-    if shapes is None:
+        x, *rest = batch
+        stream.add(x if features is None else features(x), *rest)
+    if not stream.rows:
         raise UsageError("There were no batches: an iterator can be read only once.")
-    if sums:
-        fit = sums.fit(intercept, features is None)
-    else:
-        fit = _finish(state, rows, shapes[0][0], ridge, intercept, features is None, cutoff)
-    return fit if shapes[1] else one_output(fit)
+    return stream.fit(ridge, intercept=intercept, equilibrate=features is None, cutoff=cutoff)
+
+
+class Stream:
+    """All rows so far: as sums while the least ridge that will be asked for allows, and else as a QR."""
+
+    def __init__(self, least_ridge: ArrayLike, *, may_square: bool = True) -> None:
+        self.rows, self._least_ridge = 0, least_ridge
+        self._shapes: tuple[tuple[int, ...], ...] | None = None
+        self._state: _State | None = None
+        is_usable = is_number(least_ridge) and 0 < float(np.asarray(least_ridge)) < LARGEST_RIDGE and on_cpu()
+        self._sums = Sums() if may_square and is_usable else None
+
+    def add(
+        self, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None, *, ridge_scale: float = 1
+    ) -> None:
+        """`ridge_scale` multiplies the least ridge."""
+        seen = (jnp.shape(x)[1:], jnp.shape(y)[1:])
+        if seen != (shapes := self._shapes or seen):
+            raise UsageError(
+                f"After {self.rows:,} rows of shapes {shapes}, a batch has rows of shapes {seen}."
+            )
+        ridge = self._least_ridge
+        if not (self._sums and self._sums.add(x, y, weights, ridge_scale * float(np.asarray(ridge)))):
+            self._state, self._sums = _absorb(self._as_state(), x, y, ridge, weights), None
+        self.rows, self._shapes = self.rows + jnp.shape(x)[0], seen
+
+    def _as_state(self) -> _State | None:
+        if self._sums and self._sums.rows:
+            return _State(self._sums.as_factor(), np.int32(0), np.int32(0))
+        return self._state
+
+    def as_rows(self) -> np.ndarray:
+        """A few rows with the same Gram matrix as [1 | x | y], each times √weight."""
+        state = self._as_state()
+        assert state
+        return np.ldexp(np.asarray(state.factor, float), state.unit)
+
+    def fit(
+        self, ridge: ArrayLike, *, intercept: bool, equilibrate: bool, cutoff: float | None = None
+    ) -> Fit:
+        assert self._shapes
+        (columns,), outputs = self._shapes
+        if self._sums:
+            fit = self._sums.fit(float(np.asarray(ridge)), intercept, equilibrate)
+        else:
+            fit = _finish(self._as_state(), self.rows, columns, ridge, intercept, equilibrate, cutoff)
+        return fit if outputs else one_output(fit)
 
 
 @keeps_precision

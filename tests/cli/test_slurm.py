@@ -94,6 +94,8 @@ def test_requeued_signalled_and_cancelled_tasks_lose_nothing(cli, configs):
             slurm("scancel", f"{job}_2")
             slurm("scancel", "--signal=USR2", f"{job}_3")  # the warning that comes before a time-out
             until(lambda: slurm("squeue", "-h", "-j", job, "-t", "RUNNING", "-o", "%K").split() == ["0"])
+            # A cancelled task goes on until Slurm kills it.
+            until(lambda: "2" not in slurm("squeue", "-h", "-r", "-j", job, "-o", "%K").split())
         finally:
             (configs / "hold").unlink()
         assert "4 blocks missing" in follower.communicate(timeout=300)[1] and follower.returncode == 1

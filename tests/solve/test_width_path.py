@@ -109,22 +109,88 @@ def test_ridge_surface_matches_scikit_learn(kind):
             assert surface.loo[place, column] == pytest.approx(oracle.cv_results_.sum() / ROWS, rel=1e-7)
 
 
-@pytest.mark.parametrize(("most_held", "status"), [(3000, "ok"), (100, "unresolved")])
-def test_streamed_features_give_the_same_fits_or_say_that_they_cannot(x64, monkeypatch, most_held, status):
-    x, y, test = (np.random.default_rng(0).normal(size=shape) for shape in ((ROWS, 4), (ROWS, 2), (5, 4)))
-    mapping = rfx.features.fourier(jr.key(0), dim=4, width=2501, form="sincos", lengthscale=2.5)
-    widths = [7, 40, 61, 333, 1100, 2501]
-    jax.clear_caches()
-    monkeypatch.setattr("rfx.solve._width_path._MOST_HELD", most_held)
-    for repeated in (False, True):
-        x[1] = x[0] if repeated else x[1]
-        path = width_path(x, y, test, widths=widths, features=mapping)
-        z, test_z = np.asarray(mapping(x)), np.asarray(mapping(test))
-        expected = np.array([test_z[:, :width] @ np.linalg.lstsq(z[:, :width], y)[0] for width in widths])
-        if repeated and status == "unresolved":
-            expected[-3:] = np.nan
-        np.testing.assert_allclose(path.test, expected, rtol=1e-7)
-        assert path.status == (status if repeated else "ok")
+def smooth_problem(dim, test_rows, width):
+    random = np.random.default_rng(0)
+    x, y, test = (random.normal(size=shape) for shape in ((ROWS, dim), (ROWS, 2), (test_rows, dim)))
+    x[1] = x[0]
+    return x, y, test, rfx.features.fourier(jr.key(0), dim=dim, width=width, form="sincos", lengthscale=2.5)
+
+
+def by_numpy(x, y, test, mapping, widths):
+    z, test_z = np.asarray(mapping(x)), np.asarray(mapping(test))
+    return np.array([test_z[:, :width] @ np.linalg.lstsq(z[:, :width], y)[0] for width in widths])
+
+
+@pytest.mark.parametrize(
+    ("test_rows", "widths"),
+    [
+        (5, [7, 40, 61, 333, 1100, 2501]),
+        (301, [7, 40, 61, 133]),
+        pytest.param(301, range(1, 134), marks=pytest.mark.slow),
+    ],
+    ids=["wide", "large test set", "large test set, every width"],
+)
+def test_streamed_features_give_the_same_fits(x64, monkeypatch, test_rows, widths):
+    monkeypatch.setattr("rfx.solve._width_path._MOST_HELD", 100)
+    monkeypatch.setattr("rfx.solve._widths.predictions._BLOCK_VALUES", 10_000)
+    monkeypatch.setattr("rfx.solve._widths.predictions._GROUP_VALUES", 2000)
+    x, y, test, mapping = smooth_problem(4, test_rows, widths[-1])
+    path = width_path(x, y, test, widths=widths, features=mapping)
+    np.testing.assert_allclose(path.test, by_numpy(x, y, test, mapping, widths), rtol=1e-7)
+    assert path.status == "ok" and path.rank[-1] == ROWS - 1 and not path.used_svd[-1]
+
+
+@pytest.mark.slow
+def test_only_a_lack_of_memory_leaves_a_width_unresolved(x64, monkeypatch):
+    monkeypatch.setattr("rfx.solve._width_path._MOST_HELD", 100)
+    x, y, test, mapping = smooth_problem(1, 301, 90)
+    y, options = np.sin(x), {"widths": [2, 90], "features": mapping}
+    test = test.clip(-1, 1)
+    for path in (width_path(x, y, test, **options), ridge_surface(x, y, test, ridges=[0, 1], **options)):
+        found = path.test if path.loo is None else path.test[:, 0]
+        np.testing.assert_allclose(found, by_numpy(x, y, test, mapping, [2, 90]), atol=1e-9)
+        assert path.status == "ok" and path.used_svd.tolist() == [False, True]
+    monkeypatch.setattr("rfx._machine.free_memory", lambda: 10**5)
+    with pytest.warns(UserWarning, match=r"Widths \[90\] are NaN: their SVD needs about 269 KB"):
+        path = width_path(x, y, test, score=lambda found: (found > 0).sum(), **options)
+    assert path.status == "unresolved" and path.rank[0] == 2 and np.isnan([path.rank[1], path.test[1]]).all()
+
+
+@pytest.mark.slow
+def test_a_repeated_row_beside_seventy_thousand_test_rows(x64):
+    random = np.random.default_rng(0)
+    x, y, test = (random.normal(size=shape) for shape in ((1000, 10), (1000,), (70_000, 10)))
+    x[1], mapping = x[0], rfx.features.fourier(jr.key(0), dim=10, width=2000, lengthscale=2.0)
+    path = width_path(x, y, test, widths=[2000], features=mapping)
+    assert path.status == "ok" and path.rank[0] == 999
+    np.testing.assert_allclose(path.test[:, ::70], by_numpy(x, y, test[::70], mapping, [2000]), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "route", ["few", *(pytest.param(name, marks=pytest.mark.slow) for name in ("every", "surface"))]
+)
+def test_many_repeated_rows_need_no_svd(route):
+    random, rows = np.random.default_rng(0), 120
+    widths = np.arange(1, 301) if route == "every" else np.array([20, 45, 90, 110, 120, 150, 153, 300])
+    z = random.normal(size=(59, 300))
+    x, y, test = z[random.integers(50, size=rows)], random.normal(size=(rows, 2)), z[50:]
+    if route == "surface":
+        path = ridge_surface(x, y, test, widths=widths, ridges=[0.1])
+    else:
+        path = width_path(x, y, test, widths=widths)
+    assert not path.used_svd.any()
+    for place, width in enumerate(widths):
+        columns = x[:, :width]
+        solver = np.linalg.pinv(columns, 1e-12)
+        if route == "surface":
+            solver = columns.T @ np.linalg.inv(columns @ columns.T + 0.1 * rows * np.eye(rows))
+            errors, spare = y - columns @ solver @ y, 1 - np.diag(columns @ solver)
+            assert path.loo[place, 0] == pytest.approx(np.sum((errors / spare[:, None]) ** 2) / rows)
+            assert path.gcv[place, 0] == pytest.approx(np.sum(errors**2) / spare.mean() ** 2 / rows)
+        np.testing.assert_allclose(path.test[place].squeeze(), test[:, :width] @ solver @ y, atol=1e-9)
+        assert path.train_loss[place].item() == pytest.approx(np.sum((y - columns @ solver @ y) ** 2) / rows)
+        assert path.coef_norm[place].item() == pytest.approx(np.linalg.norm(solver @ y))
+        assert path.rank[place].item() == np.linalg.matrix_rank(columns)
 
 
 def test_tall_problems_and_vmap_with_one_member_on_the_slow_route(x64):

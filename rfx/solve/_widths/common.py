@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from rfx._routes import on_cpu
+from rfx._routes import on_cpu, rarely
 from rfx.features._map import FeatureMap, unscaled_columns
 
 Score = Callable[[Array], Any]  # from one width's (test rows, outputs) predictions to any pytree
@@ -23,6 +23,7 @@ class Columns:
     values: Array
     features: FeatureMap | None = None
     factor: Array | None = None  # by which every entry is multiplied
+    weights: Array | None = None  # and each row
 
     def __len__(self) -> int:
         return len(self.values)
@@ -33,7 +34,8 @@ class Columns:
         return self._scaled(unscaled_columns(self.features, self.values, 0, count))
 
     def _scaled(self, block: Array) -> Array:
-        return block if self.factor is None else block * self.factor
+        block = block if self.factor is None else block * self.factor
+        return block if self.weights is None else block * self.weights
 
     def run(self, first: Any, length: Any, size: int) -> tuple[Array, Array]:
         """A block with up to `size` columns from `first` and zeros in its others; and where it starts."""
@@ -56,13 +58,14 @@ class Design(NamedTuple):
     train: Columns
     y: Array
     test: Columns
+    distinct: Array | int  # the training rows that repeat no earlier one
 
     def times(self, factor: Array) -> "Design":
         train, test = (dataclasses.replace(columns, factor=factor) for columns in (self.train, self.test))
-        return Design(train, self.y, test)
+        return self._replace(train=train, test=test)
 
     def held(self, width: int) -> "Design":
-        return Design(Columns(self.train.first(width)), self.y, Columns(self.test.first(width)))
+        return self._replace(train=Columns(self.train.first(width)), test=Columns(self.test.first(width)))
 
 
 class Fits(NamedTuple):
@@ -82,6 +85,29 @@ def concatenate(parts: list[Any]) -> Any:
 
 def take(tree: Any, indices: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[indices], tree)
+
+
+def replaced(
+    found: tuple[Fits, Array], start: int, needed: Array, redo: Callable[[], tuple[Fits, Array]]
+) -> tuple[Fits, Array]:
+    """Fits and whether they are trusted, with those that are `needed` from `start` on made by `redo`."""
+
+    def spliced() -> tuple[Fits, Array]:
+        return jax.tree.map(
+            lambda old, new: old.at[start:].set(jax.vmap(jnp.where)(needed, new, old[start:])), found, redo()
+        )
+
+    return rarely(needed.any(), spliced, found)
+
+
+def inverse_permutation(order: Array) -> Array:
+    return jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=order.dtype))
+
+
+def false_first(flags: Array) -> Array:
+    """A stable argsort of booleans, without the cost of sorting."""
+    before, places = jnp.cumsum(flags, dtype=jnp.int32), jnp.arange(len(flags), dtype=jnp.int32)
+    return inverse_permutation(jnp.where(flags, len(flags) - before[-1] + before - 1, places - before))
 
 
 def score_each(score: Score, predictions: Array) -> Any:

@@ -15,7 +15,7 @@ from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_cpu
 from rfx.solve._decompose import largest_singular_value, triangular_inverse
 from rfx.solve._problem import default_cutoff
-from rfx.solve._widths.common import Design, Fits, Score, concatenate, take, within_tolerance
+from rfx.solve._widths.common import Design, Fits, Score, concatenate, replaced, take, within_tolerance
 from rfx.solve._widths.head import Head, factorise, head_width, norm_bounds
 
 _BLOCK = 96
@@ -23,19 +23,26 @@ _SMALL_WIDTH = 128  # up to here, more null vectors in the head cost less than s
 _SMALL_SUMS = 2**16  # partial sums that fit in cache are made all at once
 
 
-def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+def fits(design: Design, widths: np.ndarray, score: Score, many_repeats: bool) -> tuple[Fits, Array]:
     """The fits, and whether each can be trusted."""
     train, y, test = design.train.values, design.y, design.test.values
-    boundary = head_width(len(y))
+    rows, boundary = len(y), head_width(len(y))
+    spare = boundary - rows
     if widths[-1] <= max(boundary, _SMALL_WIDTH):
         boundary = int(widths[-1])
     near, far = widths[widths <= boundary], widths[widths > boundary]
+    past = near[(near > spare) & many_repeats]
     # The whitening needs Q itself, which the QR gives as Qᵀ times the identity.
-    head = factorise(
-        train[:, :boundary], jnp.concatenate([y, jnp.eye(len(y), dtype=y.dtype)], axis=1) if far.size else y
-    )
+    targets = jnp.concatenate([y, jnp.eye(rows, dtype=y.dtype)], axis=1) if far.size or past.size else y
+    head = factorise(train[:, :boundary], targets, design.distinct)
     parts = [_near(head, y, test, near, score)] if near.size else []
-    return concatenate(parts + ([_far(head, train, y, test, far, score)] if far.size else []))
+    if past.size:  # repeats bring the threshold forward, and these widths may lie far past it
+        start, base = len(near) - len(past), design.distinct + spare
+        needed = ~parts[0][1][start:] & (past > base)
+        parts[0] = replaced(
+            parts[0], start, needed, lambda: _far(head, design.held(boundary), past, score, spare, base)
+        )
+    return concatenate(parts + ([_far(head, design, far, score, boundary, boundary)] if far.size else []))
 
 
 def _running_scores(score: Score, start: Array, columns: Array, gains: Array) -> tuple[Array, Any]:
@@ -98,20 +105,28 @@ def _near(head: Head, y: Array, test: Array, widths: np.ndarray, score: Score) -
 
 
 def _far(
-    head: Head, train: Array, y: Array, test: Array, widths: np.ndarray, score: Score
+    head: Head, design: Design, widths: np.ndarray, score: Score, start: int, base: Array | int
 ) -> tuple[Fits, Array]:
-    rows, start = len(y), len(head.ranks)
+    """The first `base` columns, at least `start`, whiten the rows. The others are added in turn."""
+    train, y, test = design.train.values, design.y, design.test.values
+    rows, end = len(y), len(head.ranks)
+    first, rest, test_rest = train[:, :end], train[:, start:], test[:, start:]
+    if start < end:
+        first = jnp.where(jnp.arange(end)[None] < base, first, 0)
+        rest, test_rest = (
+            jnp.where(jnp.arange(start, train.shape[1])[None] < base, 0, part) for part in (rest, test_rest)
+        )
     used, rotation = (jnp.arange(rows) < head.ranks[-1])[:, None], head.rotated[:, y.shape[1] :]
-    basis, triangle = jnp.linalg.qr((rotation @ train[:, :start]).T)
+    basis, triangle = jnp.linalg.qr(jnp.pad((rotation @ first).T, ((0, max(0, rows - end)), (0, 0))))
     left_out = jnp.sum(lax.stop_gradient(jnp.where(used, 0, triangle)) ** 2)
     # Rows past the rank (repeated training rows) are left unscaled, and measure what leaks out of the span.
     whiten = (
         transposed(triangular_inverse(jnp.where(used, triangle, jnp.eye(rows, dtype=y.dtype)))) @ rotation
     )
-    tail, places = whiten @ train[:, start:], widths - start - 1
-    predictor = jnp.where(used, transposed(basis) @ test[:, :start].T, 0)
+    tail, places = whiten @ rest, widths - start - 1
+    predictor = jnp.where(used, transposed(basis[:end]) @ test[:, :end].T, 0)
     scores, norms = _woodbury(
-        jnp.where(used, tail, 0), jnp.where(used, whiten @ y, 0), predictor, test[:, start:], places, score
+        jnp.where(used, tail, 0), jnp.where(used, whiten @ y, 0), predictor, test_rest, places, score
     )
 
     tail, train, whiten = lax.stop_gradient((tail, train, whiten))
@@ -130,7 +145,7 @@ def _far(
             jnp.maximum(lower * inverse_norm, growth), lower * inverse_norm / jnp.sqrt(1 + growth)
         )
     )
-    last = np.full(len(widths), start)
+    last = np.full(len(widths), end)
     return Fits(scores, head.train_loss(last, y), safe_sqrt(norms), head.ranks[last - 1]), trusted
 
 

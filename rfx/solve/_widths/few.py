@@ -18,12 +18,12 @@ from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_demand, rarely
 from rfx.solve._widths import products
 from rfx.solve._widths.common import (
-    Columns,
     Design,
     Fits,
     Score,
     concatenate,
     pieces,
+    replaced,
     run_size,
     safe_amplification,
     score_each,
@@ -36,27 +36,34 @@ _MOST_CONSTANT_ROWS = 2**16  # more would be drawn while tracing, before any che
 _OFTEN_REFINED_ROWS = 1000
 
 
-def fits(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
+def fits(design: Design, widths: np.ndarray, score: Score, many_repeats: bool) -> tuple[Fits, Array]:
     """The fits, and whether each can be trusted."""
-    rows, outputs = design.y.shape
+    rows = len(design.y)
     boundary = head_width(rows)
     near, far = widths[widths <= boundary], widths[widths > boundary]
-    parts = []
-    if near.size:
-        parts.append(_near(design, near, score))
+    parts = [_near(design, near, score)] if near.size else []
+    if many_repeats and (past := near[near > boundary - rows]).size:
+        # Repeats bring the threshold forward, and these widths may lie far past it.
+        start = len(near) - len(past)
+        needed = ~parts[0][1][start:] & (past > design.distinct + boundary - rows)
+        parts[0] = replaced(parts[0], start, needed, lambda: _far(design, past, score, needed))
     if far.size:
         if parts and design.train.features is not None:  # one after the other, so that they share memory
             parts[0], y, x = lax.optimization_barrier((parts[0], design.y, design.train.values))
-            design = Design(dataclasses.replace(design.train, values=x), y, design.test)
-        coef, trusted = _far_coefficients(design.train, design.y, far)
-        scores = score_each(
-            score, products.product(design.test, coef, np.repeat(far, outputs)).reshape(len(far), outputs, -1)
-        )
-        norms = safe_sqrt(jnp.sum(coef.reshape(len(far), -1) ** 2, axis=1))
-        parts.append(
-            (Fits(scores, jnp.zeros_like(norms), norms, jnp.full(len(far), rows, jnp.int32)), trusted)
-        )
+            design = design._replace(train=dataclasses.replace(design.train, values=x), y=y)
+        parts.append(_far(design, far, score))
     return concatenate(parts)
+
+
+def _far(design: Design, widths: np.ndarray, score: Score, needed: Array | None = None) -> tuple[Fits, Array]:
+    coef, trusted = _far_coefficients(design, widths, needed)
+    outputs = design.y.shape[1]
+    predictions = products.product(design.test, coef, np.repeat(widths, outputs))
+    scores = score_each(score, predictions.reshape(len(widths), outputs, -1))
+    norms = safe_sqrt(jnp.sum(coef.reshape(len(widths), -1) ** 2, axis=1))
+    return Fits(
+        scores, jnp.zeros_like(norms), norms, jnp.full(len(widths), design.distinct, jnp.int32)
+    ), trusted
 
 
 def _probes(size: int, dtype: Any) -> Array:
@@ -68,7 +75,7 @@ def _probes(size: int, dtype: Any) -> Array:
 
 def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array]:
     (rows, outputs), width = design.y.shape, int(widths[-1])
-    head = factorise(design.train.first(width), design.y)
+    head = factorise(design.train.first(width), design.y, design.distinct)
     size, probes = len(head.triangle), _probes(len(head.triangle), design.y.dtype)
     # Random targets ride along, as the norm of their coefficients is about that of the pseudo-inverse.
     targets = jnp.concatenate([head.rotated[:size], probes], axis=1)
@@ -98,17 +105,23 @@ def _near(design: Design, widths: np.ndarray, score: Score) -> tuple[Fits, Array
     ), trusted
 
 
-def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Array, Array]:
+def _far_coefficients(design: Design, widths: np.ndarray, needed: Array | None) -> tuple[Array, Array]:
     """Aᵀ(AAᵀ)⁻¹y as (widths × outputs, columns), and at which widths the Gram matrix could resolve it."""
+    train, y = design.train, design.y
     (rows, outputs), size, most = y.shape, run_size(widths), int(widths[-1])
     firsts, lengths, last_runs = pieces(widths, size)
-    targets, safe = jnp.concatenate([y, _probes(rows, y.dtype)], axis=1), safe_amplification(y.dtype)
+    is_empty = (jnp.arange(rows) >= design.distinct)[:, None]
+    targets, safe = (
+        jnp.concatenate([y, jnp.where(is_empty, 0, _probes(rows, y.dtype))], axis=1),
+        safe_amplification(y.dtype),
+    )
     # XLA does not see that AAᵀ is symmetric, so only the panels of its upper triangle are kept.
     count = 1 if rows < 256 else 4 if rows < 2048 else 10
     spans = list(itertools.pairwise(np.linspace(0, rows, 1 + count).astype(int)))
 
     def solve(panels: list[Array], width: Array) -> tuple[Array, Array, Array]:
         upper = jnp.concatenate([jnp.pad(panel, ((0, 0), (rows - panel.shape[1], 0))) for panel in panels])
+        upper = jnp.where(is_empty & jnp.eye(rows, dtype=bool), 1, upper)  # such a row stands apart
         factor = _cholesky(upper.T)  # which is LAPACK's own layout, so nothing is moved
         solved = cho_solve((factor, True), targets)
         norm = jnp.sqrt(2 * sum(jnp.sum(panel**2) for panel in panels))
@@ -148,7 +161,8 @@ def _far_coefficients(train: Columns, y: Array, widths: np.ndarray) -> tuple[Arr
         jnp.zeros(len(widths), bool),
     )
     steps = np.arange(len(firsts))
-    runs = (firsts, lengths, np.searchsorted(last_runs, steps), np.isin(steps, last_runs))
+    places, is_last = np.searchsorted(last_runs, steps), np.isin(steps, last_runs)
+    runs = (firsts, lengths, places, is_last if needed is None else is_last & needed[places])
     duals, base, resolved = lax.scan(add_run, (empty, nothing), runs)[0][1]
     coef = products.transposed_product(train, duals.reshape(-1, rows), np.repeat(widths, outputs))
     return base.reshape(-1, most) + coef, resolved

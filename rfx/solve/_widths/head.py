@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from rfx._numerics import safe_sqrt
 from rfx._routes import flag, is_quick, on_cpu, rarely
 from rfx.solve._problem import default_cutoff
-from rfx.solve._widths.common import within_tolerance
+from rfx.solve._widths.common import false_first, inverse_permutation, within_tolerance
 
 
 def head_width(rows: int) -> int:
@@ -56,20 +56,24 @@ class Head(NamedTuple):
         )
 
 
-def factorise(x: Array, targets: Array) -> Head:
+def allowance(rows: int) -> int:
+    """The repeated rows that the head has room for, as each adds a null vector. A quick program has less."""
+    return (head_width(rows) - rows) // (4 if is_quick() else 1)
+
+
+def factorise(x: Array, targets: Array, distinct: Array | int) -> Head:
+    """Rows past the first `distinct` are zero."""
     rows, width = x.shape
-    # Null vectors beyond those of full row rank are rare, so a quick program keeps no room for them.
-    spare = head_width(rows) - rows
-    size, capacity = min(rows, width), min(width, max(spare, width - rows) + (0 if is_quick() else spare))
+    size, capacity = min(rows, width), min(width, max(head_width(rows), width) - rows + allowance(rows))
     lengths = jnp.linalg.norm(lax.stop_gradient(x), axis=0)
-    order, rotated, rank = _independent_first(x, targets, lengths)
+    order, rotated, rank = _independent_first(x, targets, lengths, jnp.minimum(size, distinct))
     slot = jnp.arange(size)
-    used, position = slot < rank, _inverse(order)
+    used, position = slot < rank, inverse_permutation(order)
     independent = position < rank
     ranks = jnp.cumsum(independent, dtype=jnp.int32)
     triangle = jnp.where(used[:, None] & used[None], rotated[:size, :size], jnp.eye(size, dtype=x.dtype))
 
-    null_columns = _false_first(independent)[:capacity]
+    null_columns = false_first(independent)[:capacity]
     is_null = jnp.arange(capacity) < width - rank
     coordinates = jnp.where(is_null[None], rotated[:size, position[null_columns]], 0)
     explained = jnp.where(slot[:, None] < ranks[null_columns][None], coordinates, 0)
@@ -109,23 +113,7 @@ def norm_bounds(lengths: Array, rows: int) -> tuple[Array, Array]:
     return upper, jnp.maximum(lax.cummax(lengths), upper / rows**0.5)
 
 
-def _inverse(permutation: Array) -> Array:
-    return (
-        jnp.zeros_like(permutation).at[permutation].set(jnp.arange(len(permutation), dtype=permutation.dtype))
-    )
-
-
-def _false_first(flags: Array) -> Array:
-    """A stable argsort of booleans, without the cost of sorting."""
-    before = jnp.cumsum(flags, dtype=jnp.int32)
-    return _inverse(
-        jnp.where(
-            flags, len(flags) - before[-1] + before - 1, jnp.arange(len(flags), dtype=jnp.int32) - before
-        )
-    )
-
-
-def _independent_first(x: Array, targets: Array, lengths: Array) -> tuple[Array, Array, Array]:
+def _independent_first(x: Array, targets: Array, lengths: Array, most: Array) -> tuple[Array, Array, Array]:
     """An order with the independent columns first, the R of a QR of those and the targets, and their count.
 
     The choice only has to be right usually, as `Head.trusted` checks the outcome against the cut-off.
@@ -138,7 +126,7 @@ def _independent_first(x: Array, targets: Array, lengths: Array) -> tuple[Array,
 
     def another_pass(state: Any) -> Any:
         dependent = state[0]
-        order, rank = _false_first(dependent), jnp.minimum(size, jnp.sum(~dependent)).astype(jnp.int32)
+        order, rank = false_first(dependent), jnp.minimum(most, jnp.sum(~dependent)).astype(jnp.int32)
         rotated = qr(order, *lax.stop_gradient((x, targets)))
         collapsed = (jnp.abs(jnp.diagonal(rotated)[:size]) <= tiny) & (jnp.arange(size) < rank)
 
@@ -149,13 +137,13 @@ def _independent_first(x: Array, targets: Array, lengths: Array) -> tuple[Array,
                 jnp.where(jnp.arange(len(rotated))[:, None] >= first, rotated[:, :width], 0), axis=0
             )
             spanned = (jnp.arange(width) >= first) & (beyond <= tiny)
-            return dependent | (jnp.pad(collapsed, (0, width - size)) | spanned)[_inverse(order)]
+            return dependent | (jnp.pad(collapsed, (0, width - size)) | spanned)[inverse_permutation(order)]
 
         return rarely(collapsed.any(), found, dependent), collapsed.any(), (order, rotated, rank)
 
     dead = lengths <= tiny
     if _prefers_cholesky(x) and width >= rows:
-        order = _false_first(dead)
+        order = false_first(dead)
         basis, triangle = _cholesky_qr(x[:, order[:rows]])
         flag(jnp.any(jnp.diagonal(triangle) <= tiny))
         rest = basis.T @ jnp.concatenate([x[:, order[rows:]], targets], axis=1)

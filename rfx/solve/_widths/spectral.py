@@ -1,5 +1,6 @@
 """A decomposition at each width: the rank-revealing route, and the one that serves many ridges."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,7 +12,18 @@ from rfx._numerics import lengths, safe_sqrt, transposed
 from rfx._routes import on_cpu, rarely
 from rfx.solve._problem import default_cutoff
 from rfx.solve._spectrum import Spectrum, shrink, truncated
-from rfx.solve._widths.common import Design, Fits, Score, concatenate, pieces, run_size, score_each, take
+from rfx.solve._widths.common import (
+    Design,
+    Fits,
+    Score,
+    concatenate,
+    pieces,
+    replaced,
+    run_size,
+    score_each,
+    take,
+)
+from rfx.solve._widths.repeats import Repeats
 from rfx.solve._widths.tridiagonal import solve_shifted
 
 _TRIDIAGONAL_ROWS = 32
@@ -71,15 +83,31 @@ def by_svd(design: Design, widths: np.ndarray, penalties: Array, needed: Array, 
     return take(results, np.flatnonzero(is_fit))
 
 
-def by_gram(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
+def by_gram(
+    design: Design, widths: np.ndarray, penalties: Array, score: Score, repeats: Repeats, many_repeats: bool
+) -> tuple[Fits, Array]:
     """The same from eigenvectors of a Gram matrix, which is quicker, and whether each can be trusted."""
     rows = len(design.y)
+    narrow = int(np.searchsorted(widths, rows))
     # Narrow widths share a few padded sizes, so that compiling does not grow with their number.
-    sizes = np.select([widths <= rows // 4, widths <= rows // 2, widths < rows], [1, 2, 3], 4)
+    sizes = np.select([widths <= rows // 4, widths <= rows // 2, widths < rows], [1, 2, 3], 0)
     parts = [
-        (_wide if size == 4 else _narrow)(design, widths[sizes == size], penalties[sizes == size], score)
-        for size in np.unique(sizes)
+        _narrow(design, widths[sizes == size], penalties[sizes == size], score)
+        for size in np.unique(sizes[:narrow])
     ]
+    if many_repeats and narrow:  # repeats bring the threshold forward, which makes some of these wide
+        found = concatenate(parts)
+        needed = ~found[1] & (widths[:narrow] > design.distinct)
+        parts = [
+            replaced(
+                found,
+                0,
+                needed,
+                lambda: _wide(design, widths[:narrow], penalties[:narrow], score, repeats, needed),
+            )
+        ]
+    if narrow < len(widths):
+        parts.append(_wide(design, widths[narrow:], penalties[narrow:], score, repeats))
     return concatenate(parts)
 
 
@@ -108,7 +136,14 @@ def _narrow(design: Design, widths: np.ndarray, penalties: Array, score: Score) 
     return lax.map(fit, (widths, penalties))
 
 
-def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) -> tuple[Fits, Array]:
+def _wide(
+    design: Design,
+    widths: np.ndarray,
+    penalties: Array,
+    score: Score,
+    repeats: Repeats,
+    needed: Array | None = None,
+) -> tuple[Fits, Array]:
     rows = len(design.y)
     size = run_size(widths)
     firsts, counts, last_runs = pieces(widths, size)
@@ -119,31 +154,50 @@ def _wide(design: Design, widths: np.ndarray, penalties: Array, score: Score) ->
 
         def fit() -> tuple[Fits, Array]:
             if on_cpu() and rows >= _TRIDIAGONAL_ROWS:
-                return _by_tridiagonal(gram, cross, design.y, run[3], score)
-            values, left, _, trusted = _resolved(gram, rows, run[3])
-            spectrum = Spectrum(left, values)
+                return _by_tridiagonal(gram, cross, design.y, run[3], score, repeats)
+            values, left, kept, trusted = _resolved(gram, design.distinct, run[3])
+            spectrum = truncated(left, values, kept)
             return _evaluate(spectrum, lambda _, dual: dual @ cross, design.y, run[3], score), trusted
 
         return (gram, cross), lax.cond(run[2], fit, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(fit)))
 
     steps = np.arange(len(firsts))
     start = (jnp.zeros((rows, rows), design.y.dtype), jnp.zeros((rows, len(design.test)), design.y.dtype))
-    runs = (firsts, counts, np.isin(steps, last_runs), penalties[np.searchsorted(last_runs, steps)])
+    places, is_last = np.searchsorted(last_runs, steps), np.isin(steps, last_runs)
+    runs = (firsts, counts, is_last if needed is None else is_last & needed[places], penalties[places])
     return take(lax.scan(add_run, start, runs)[1], last_runs)
 
 
 def _by_tridiagonal(
-    gram: Array, cross: Array, y: Array, penalties: Array, score: Score
+    gram: Array, cross: Array, y: Array, penalties: Array, score: Score, repeats: Repeats
 ) -> tuple[Fits, Array]:
-    """At full row rank a residual is the penalty times the dual, and the penalty cancels in leave-one-out."""
-    (dual, inverse_diagonal, squared_norm), trusted = solve_shifted(gram, y, penalties)
-    rows, squares = len(y), jnp.sum(dual**2, axis=(1, 2))
+    """At full row rank a residual is the penalty times the dual, and the penalty cancels in leave-one-out.
+
+    Differences between repeated rows get an ordinary eigenvalue in place of 0, and are accounted for apart.
+    """
+    rows, lift, means = len(y), jnp.trace(gram) / repeats.distinct, repeats.averaged(y)
+    (dual, inverse_diagonal, squared_norm), trusted = solve_shifted(
+        gram + lift * repeats.differences(), means, penalties
+    )
+    penalty, unreached = penalties[:, None], (1 - 1 / repeats.copies)[None]
+    residual = (y - means).T[None] + penalty[:, None] * dual
+    spare = unreached * (lift / (lift + penalty)) + penalty * inverse_diagonal  # 1 − leverage
+
+    def ratio(is_cancelled: Array, divisor: Callable[[Array], Array]) -> Array:
+        top = jnp.where(is_cancelled[:, None], dual, residual)
+        return (
+            jnp.sum(
+                (top / divisor(jnp.where(is_cancelled, inverse_diagonal, spare))[:, None]) ** 2, axis=(1, 2)
+            )
+            / rows
+        )
+
     fits = Fits(
         test=score_each(score, dual @ cross),
-        train_loss=penalties**2 * squares / rows,
+        train_loss=jnp.sum(residual**2, axis=(1, 2)) / rows,
         norm=safe_sqrt(squared_norm),
-        rank=jnp.full(penalties.shape, rows, jnp.int32),
-        loo=jnp.sum((dual / inverse_diagonal[:, None]) ** 2, axis=(1, 2)) / rows,
-        gcv=rows * squares / inverse_diagonal.sum(axis=1) ** 2,
+        rank=jnp.full(penalties.shape, repeats.distinct, jnp.int32),
+        loo=ratio(unreached == 0, lambda each: each),
+        gcv=ratio(jnp.all(unreached == 0, keepdims=True), lambda each: each.mean(axis=1, keepdims=True)),
     )
     return fits, trusted

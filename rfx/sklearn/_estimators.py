@@ -1,0 +1,353 @@
+"""The estimators: their options, and scikit-learn's conventions."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Self, TypeAlias
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rfx import features
+from rfx._errors import UsageError, check_choice
+from rfx.features._kernels import KERNELS
+from rfx.sklearn import _solvers
+from rfx.sklearn._inputs import Rows, all_features, dense, distinct_rows, feature_blocks
+from rfx.sklearn._solvers import Solution, Task, Totals
+
+Seed: TypeAlias = int | np.random.RandomState | None
+Ridge: TypeAlias = float | Sequence[float] | str
+
+_INPUT = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+_MEDIAN_ROWS = 500
+_USUAL_RIDGES = np.logspace(-7, 0, 15)
+
+
+class _OnFeatures(BaseEstimator):
+    def __init__(
+        self,
+        width: int = 256,
+        *,
+        kernel: str = "gaussian",
+        lengthscale: ArrayLike | str = "median",
+        form: str = "phase",
+        sampler: str = "iid",
+        bias: float = 0.0,
+        random_state: Seed = None,
+    ) -> None:
+        self.width, self.kernel, self.lengthscale, self.form = width, kernel, lengthscale, form
+        self.sampler, self.bias, self.random_state = sampler, bias, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _feature_map(self, x: Rows, rows: np.ndarray) -> features.FeatureMap:
+        check_choice("kernel", self.kernel, (*KERNELS, "relu", "step", "erf"))
+        generator, shape = check_random_state(self.random_state), {"dim": x.shape[1], "width": self.width}
+        with jax.enable_x64(True):
+            key = jax.random.key(generator.randint(2**31), impl="threefry2x32")
+            if self.kernel not in KERNELS:
+                return jax.tree.map(
+                    np.asarray, features.neural(key, **shape, activation=self.kernel, bias=self.bias)
+                )
+            lengthscale: object = self.lengthscale
+            if isinstance(lengthscale, str) and lengthscale == "median":
+                # Distinct rows, so that neither order nor repeats matter.
+                sample = dense(x[generator.permutation(distinct_rows(x, rows))[:_MEDIAN_ROWS]]).astype(float)
+                lengthscale = features.median_distance(sample, kernel=self.kernel) / 2
+            options = {name: getattr(self, name) for name in ("kernel", "form", "sampler")}
+            return jax.tree.map(
+                np.asarray, features.fourier(key, **shape, lengthscale=lengthscale, **options)
+            )
+
+    def _new_rows(self, x: ArrayLike) -> Rows:
+        check_is_fitted(self)
+        return validate_data(self, x, **_INPUT, reset=False)
+
+
+class RandomFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _OnFeatures):
+    """Random features for a kernel of `rfx.features.fourier`, or for "relu", "step" or "erf".
+
+    The lengthscale "median" is half the median distance between rows. `bias` is for the three activations.
+
+    Examples:
+        >>> from rfx.sklearn import RandomFeatures
+        >>> RandomFeatures(50, random_state=0).fit_transform(np.eye(4)).shape
+        (4, 50)
+    """
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        x = validate_data(self, X, **_INPUT)
+        self.features_ = self._feature_map(x, np.arange(x.shape[0]))
+        self._n_features_out = self.features_.width
+        return self
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        x = self._new_rows(X)
+        return all_features(self.features_, x)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class _Model(_OnFeatures):
+    def __init__(
+        self,
+        width: int = 256,
+        *,
+        ridge: Ridge = 1e-4,
+        fit_intercept: bool = True,
+        kernel: str = "gaussian",
+        lengthscale: ArrayLike | str = "median",
+        form: str = "phase",
+        sampler: str = "iid",
+        bias: float = 0.0,
+        random_state: Seed = None,
+        solver: str = "auto",
+        progress: bool = True,
+    ) -> None:
+        super().__init__(
+            width,
+            kernel=kernel,
+            lengthscale=lengthscale,
+            form=form,
+            sampler=sampler,
+            bias=bias,
+            random_state=random_state,
+        )
+        self.ridge, self.fit_intercept, self.solver, self.progress = ridge, fit_intercept, solver, progress
+
+    def _ridges(self) -> np.ndarray:
+        if isinstance(self.ridge, str) and self.ridge == "loo":
+            return _USUAL_RIDGES
+        ridges = np.atleast_1d(np.asarray(self.ridge))
+        if (
+            ridges.dtype.kind not in "iuf"
+            or ridges.ndim != 1
+            or not ridges.size
+            or not (np.isfinite(ridges) & (ridges >= 0)).all()
+        ):
+            raise UsageError(
+                f"ridge must be finite and at least 0, a list of such, or 'loo', not {self.ridge!r}."
+            )
+        return ridges.astype(float)
+
+    def _task(
+        self, x: Rows, targets: np.ndarray, sample_weight: ArrayLike | None, *, anew: bool = True
+    ) -> Task:
+        check_choice("solver", self.solver, _solvers.SOLVERS)
+        ridges = self._ridges()
+        weights = np.ones(x.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
+        if weights.shape != x.shape[:1] or not (
+            np.isfinite(weights).all() and weights.min() >= 0 and weights.any()
+        ):
+            raise UsageError(
+                f"sample_weight needs a finite weight of at least 0 for each of the {x.shape[0]} rows, and "
+                "cannot be all zero."
+            )
+        if anew:
+            self.features_ = self._feature_map(x, np.flatnonzero(weights))
+            self._totals: Totals | None = None
+        targets = targets.astype(x.dtype, copy=False)
+        return Task(x, targets, weights, self.features_, ridges, self.fit_intercept, self.progress)
+
+    def _keep(self, found: Solution) -> Self:
+        self.coef_, self.intercept_, self.rank_ = found.coef.T, found.intercept, found.rank
+        self.ridge_, self.loo_, self.solver_, self.method_ = (
+            found.ridge,
+            found.loo,
+            found.solver,
+            found.method,
+        )
+        return self
+
+    def _can_add_rows(self) -> bool:
+        is_choosing = isinstance(self.ridge, str) or np.ndim(self.ridge) > 0
+        if is_choosing or getattr(self, "probability", False):
+            raise AttributeError("partial_fit keeps no rows, so it needs one ridge and probability=False.")
+        return True
+
+    def _is_first_batch(self) -> bool:
+        return getattr(self, "_totals", None) is None
+
+    def _add_rows(self, x: Rows, targets: np.ndarray, sample_weight: ArrayLike | None) -> Self:
+        if self._is_first_batch() and hasattr(self, "coef_"):
+            warnings.warn(
+                "fit keeps no sums of its rows, so partial_fit starts anew without them. To add rows to a "
+                "model, use partial_fit from the first batch on.",
+                stacklevel=3,
+            )
+        task = self._task(x, targets, sample_weight, anew=self._is_first_batch())
+        totals = self._totals or Totals(float(task.ridges[0]))
+        if (ridge := float(task.ridges[0])) < totals.least_ridge:
+            raise UsageError(
+                f"partial_fit began with ridge={totals.least_ridge}, and cannot lower it: fit anew."
+            )
+        totals.add(task)
+        self._totals = totals
+        return self._keep(totals.solution(ridge, self.fit_intercept))
+
+    def _predictor(self, x: ArrayLike) -> np.ndarray:
+        rows = self._new_rows(x)
+        return np.concatenate(
+            [block @ self.coef_.T + self.intercept_ for _, block in feature_blocks(self.features_, rows)]
+        )
+
+
+class RandomFeaturesRegressor(RegressorMixin, _Model):
+    """Ridge regression on `RandomFeatures`: it minimises mean |y − z a − b|² + ridge·|a|².
+
+    Args:
+        ridge: scikit-learn's `alpha` over the number of rows. A list, or "loo" for 15 values from 1e-7 to 1,
+            chooses by exact leave-one-out error.
+        solver: "direct" holds the features, "streamed" sums them a block at a time, and "iterative" is
+            `rfx.solve.conjugate_gradient`. "auto" chooses by size.
+        progress: report on standard error once a fit has taken ten seconds.
+
+    Attributes:
+        solver_: the route that ran. `method_` names its factorisation.
+        ridge_: the ridge that was used. `loo_` has each candidate's error, if there were several.
+        rank_: of the features, or None where the route does not find it.
+
+    Examples:
+        >>> from rfx.sklearn import RandomFeaturesRegressor
+        >>> x = np.random.default_rng(0).normal(size=(200, 2))
+        >>> model = RandomFeaturesRegressor(100, ridge="loo", random_state=0).fit(x, np.sin(x[:, 0]))
+        >>> model.solver_, model.score(x, np.sin(x[:, 0])) > 0.99
+        ('direct', True)
+    """
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        x, targets = validate_data(self, X, y, **_INPUT, multi_output=True, y_numeric=True)
+        return self._keep(_solvers.least_squares(self._task(x, targets, sample_weight), self.solver))
+
+    @available_if(_Model._can_add_rows)
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """The exact fit to all batches so far. The first sets the features, and so a median lengthscale."""
+        reset = not hasattr(self, "coef_")
+        x, targets = validate_data(self, X, y, **_INPUT, multi_output=True, y_numeric=True, reset=reset)
+        return self._add_rows(x, targets, sample_weight)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        return self._predictor(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class RandomFeaturesClassifier(ClassifierMixin, _Model):
+    """The regressor's fit to one-hot labels, with its options; the largest output wins.
+
+    With `probability=True` it is multinomial logistic regression by `rfx.solve.likelihood_fit`, which gives
+    `predict_proba`, and holds all the features.
+
+    Examples:
+        >>> from rfx.sklearn import RandomFeaturesClassifier
+        >>> x = np.random.default_rng(0).normal(size=(200, 2))
+        >>> model = RandomFeaturesClassifier(50, probability=True, random_state=0).fit(x, x[:, 0] > 0)
+        >>> model.predict_proba([[1.0, 0.0]]).round(1)
+        array([[0., 1.]])
+    """
+
+    def __init__(
+        self,
+        width: int = 256,
+        *,
+        ridge: Ridge = 1e-4,
+        fit_intercept: bool = True,
+        kernel: str = "gaussian",
+        lengthscale: ArrayLike | str = "median",
+        form: str = "phase",
+        sampler: str = "iid",
+        bias: float = 0.0,
+        random_state: Seed = None,
+        solver: str = "auto",
+        progress: bool = True,
+        probability: bool = False,
+    ) -> None:
+        super().__init__(
+            width,
+            ridge=ridge,
+            fit_intercept=fit_intercept,
+            kernel=kernel,
+            lengthscale=lengthscale,
+            form=form,
+            sampler=sampler,
+            bias=bias,
+            random_state=random_state,
+            solver=solver,
+            progress=progress,
+        )
+        self.probability = probability
+
+    def _one_hot(self, labels: np.ndarray) -> np.ndarray:
+        if len(unknown := np.setdiff1d(labels, self.classes_)):
+            raise UsageError(f"y holds {unknown[:5].tolist()}, which is not among the classes.")
+        return np.searchsorted(self.classes_, labels)[:, None] == np.arange(len(self.classes_))
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        x, labels = validate_data(self, X, y, **_INPUT)
+        check_classification_targets(labels)
+        self.classes_ = np.unique(labels)
+        route = _solvers.logistic if self.probability else _solvers.least_squares
+        return self._keep(route(self._task(x, self._one_hot(labels), sample_weight), self.solver))
+
+    @available_if(_Model._can_add_rows)
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """As the regressor's. The first call needs `classes`: every label that will ever occur."""
+        is_new = not hasattr(self, "coef_")
+        x, labels = validate_data(self, X, y, **_INPUT, reset=is_new)
+        check_classification_targets(labels)
+        if is_new and classes is None:
+            raise UsageError("classes must be passed on the first call to partial_fit.")
+        if classes is not None:
+            if not (self._is_first_batch() or np.array_equal(np.unique(classes), self.classes_)):
+                raise UsageError(
+                    f"classes must stay {self.classes_.tolist()} from one partial_fit to the next."
+                )
+            self.classes_ = np.unique(classes)
+        return self._add_rows(x, self._one_hot(labels), sample_weight)
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        scores = self._predictor(X)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        best = self._predictor(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def _has_probabilities(self) -> bool:
+        if not self.probability:
+            raise AttributeError("predict_proba needs probability=True.")
+        return True
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        scores = self._predictor(X)
+        if self.method_ != "likelihood":
+            raise UsageError("This model was fitted with probability=False: fit it again.")
+        return special.softmax(scores, axis=1)
