@@ -169,6 +169,7 @@ NAMES = (
     "widths × ridges",
     "ReLU",
 )
+LARGE_FITS = {"a large fit, Fourier": "fourier", "a large fit, Nyström": "nystroem"}
 
 
 def workload(name: str, small: bool) -> Workload:
@@ -223,10 +224,60 @@ def looped_cupy(work: Workload, dtype: str) -> float:
     return measure.seconds(once, 0.3)
 
 
+def large_fit(kind: str, dtype: str, small: bool) -> Iterator[dict[str, object]]:
+    """`conjugate_gradient` against a Gram matrix summed in plain JAX.
+
+    The rows are a few repeated many times, so that NumPy can give the right fit from those few.
+    """
+    on_cpu, ridge = jax.default_backend() == "cpu", 1e-4
+    distinct, repeats, width = (500, 4, 50) if small else (5000, 20, 2000) if on_cpu else (10_000, 200, 5000)
+    few = np.random.default_rng(0).normal(size=(distinct, 10)).astype(dtype)
+    x, y = np.tile(few, (repeats, 1)), np.tile(np.sin(few[:, 0]), repeats)
+    first = {"x": few} if kind == "nystroem" else {"dim": 10}
+    features = getattr(rfx.features, kind)(jr.key(0), **first, width=width, lengthscale=3.0)
+    fit = functools.partial(
+        rfx.solve.conjugate_gradient,
+        x,
+        y,
+        ridge,
+        features=features,
+        tolerance=TOLERANCE[dtype] / 10,
+        progress=False,
+    )
+    started = time.perf_counter()
+    coef, first_seconds = fit().coef, time.perf_counter() - started
+    ours = measure.seconds(fit)
+    yield {"rfx": measure.duration(ours), "compile": f"{max(first_seconds - ours, 0):.1f} s"}
+    z = np.asarray(features(few), float)
+    expected = z @ np.linalg.solve(z.T @ z + distinct * ridge * np.eye(width), z.T @ y[:distinct])
+    yield {
+        "error": float(np.linalg.norm(z @ coef - expected) / np.linalg.norm(expected)),
+        "jax": "jax did not finish",
+    }
+
+    @jax.jit
+    def by_gram(features: rfx.features.FeatureMap, x: jax.Array, y: jax.Array) -> jax.Array:
+        def add(sums: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            z = features(block[0])
+            return sums + jax.lax.optimization_barrier(z.T) @ jnp.column_stack([z, block[1]]), None
+
+        sums = jax.lax.scan(add, jnp.zeros((width, width + 1), dtype), (x, y))[0]
+        return jnp.linalg.solve(sums[:, :-1] + y.size * ridge * jnp.eye(width, dtype=dtype), sums[:, -1])
+
+    arguments = features, x.reshape(repeats, distinct, -1), y.reshape(repeats, distinct)
+    compiled = by_gram.lower(*arguments).compile()
+    yield {"jax": f"jax {measure.seconds(lambda: compiled(*arguments).block_until_ready()) / ours:.2g} ×"}
+
+
 def measure_row(name: str, dtype: str, small: bool, pipe: multiprocessing.connection.Connection) -> None:
     """Sends each finding as it is made, so that a peer that never ends loses only its own."""
     if dtype == "float64" and jax.default_backend() == "tpu":
         return pipe.send({"rfx": "no float64 on a TPU"})
+    if name in LARGE_FITS:
+        with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+            for finding in large_fit(LARGE_FITS[name], dtype, small):
+                pipe.send(finding)
+        return None
     work = workload(name, small)
     engine = measure.Engine(work.trial, work.replicates, dtype=dtype, **work.options)
     ours = min(engine(), engine())
@@ -282,12 +333,19 @@ def rows(names: list[str], small: bool, deadline: float, wrong: list[str]) -> It
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(NAMES)}")
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join([*NAMES, *LARGE_FITS])}")
     parser.add_argument("--small", action="store_true", help="tiny sizes, to check that it all runs")
     parser.add_argument("--minutes", type=float, default=7.5, help="the limit for the whole")
     options, failures = parser.parse_args(), []
     end = time.monotonic() + 60 * options.minutes
     print(f"{jax.device_count()} × {jax.devices()[0].device_kind}; host: {measure.hardware()}\n")
-    header = ["Workload", "dtype", "rfx, a replicate", "Speed-up over", "Error against NumPy", "Compile"]
-    measure.print_table(header, rows(options.names or list(NAMES), options.small, end, failures))
+    header = [
+        "Workload",
+        "dtype",
+        "rfx, a replicate or fit",
+        "Speed-up over",
+        "Error against NumPy",
+        "Compile",
+    ]
+    measure.print_table(header, rows(options.names or [*NAMES, *LARGE_FITS], options.small, end, failures))
     sys.exit(f"WRONG: {', '.join(failures)}" if failures else 0)
