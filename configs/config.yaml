@@ -26,6 +26,7 @@ select: null # tune over some axes
 reductions: [mean]
 claims: {}
 figure: {}
+tables: [] # for rfx report; by default, one for each estimate
 
 # Where and how it runs. None of this changes the draws.
 out: null
@@ -36,6 +37,7 @@ dry_run: false
 recompute: false
 forget_unfinished: false
 compile_cache: true
+print_all: false
 
 hydra:
   run:
@@ -65,6 +67,6 @@ hydra:
         replicates=    seed=    dtype=float64|float32    fixed=[STREAM]    reductions=[mean,median]
         out=           the run's folder; with more values or replicates, only what is missing is computed
         recompute=true compute again the stored cells that an edit has changed
-        device=cpu|gpu|tpu    memory=2GB    shard=i/N    dry_run=true
+        device=cpu|gpu|tpu    memory=2GB    shard=i/N    dry_run=true    print_all=true
 
       --cfg job prints the whole config, and --hydra-help Hydra's own flags.

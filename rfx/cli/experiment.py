@@ -6,11 +6,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from rfx._errors import UsageError, check_choice, listed
+from rfx._errors import UsageError, check_choice, flag, listed
 from rfx.cli.yaml_files import CONFIGS, GROUPS, read_yaml
 from rfx.engine.axes import axis_values
 from rfx.engine.settings import flattened
 
+PAGE_KEYS = ("columns", "width", "height", "font", "font_size", "style", "math", "note")
 _MAPPINGS = ("grid", "params", "data", "features", "cluster", "claims", "figure", "until")
 _PATH_OPTIONS = ("path", "test_path", "y", "test_x", "test_y")
 
@@ -37,8 +38,9 @@ def checked(config: Mapping[str, Any]) -> dict[str, Any]:
             result["grid"][axis] = list(
                 map(_absolute, axis_values(axis, result["grid"][axis], distinct=False))
             )
+    flag("print_all", result["print_all"])
     for name in result["figure"]:
-        check_choice("key in figure:", name, ("title", "columns", "panels"))
+        check_choice("key in figure:", name, ("title", "panels", *PAGE_KEYS))
     result["import_path"] = [os.path.abspath(folder) for folder in listed(result["import_path"])]
     return result
 

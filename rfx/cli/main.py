@@ -50,6 +50,8 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
     ):
         sub = command(name, f"stored:{name}", text, of_run=True, estimates=True)
         sub.add_argument("--out", metavar="DIR", help="a new folder to write to (default: the run's)")
+        if name == "plot":
+            sub.add_argument("--all", action="store_true", help="print every cell and every warning")
     sub = command(
         "replay",
         "stored:replay",
@@ -119,6 +121,7 @@ def _parser() -> tuple[argparse.ArgumentParser, list[str]]:
         "--reductions", metavar="YAML", help="a file of reductions to use in place of the usual ones"
     )
     sub.add_argument("--out", metavar="DIR", help="default: a new folder under runs/")
+    sub.add_argument("--all", action="store_true", help="print every cell and every warning")
     reading = sub.add_argument_group("where the file is ambiguous")
     for option in ("delimiter", "decimal", "encoding", "sheet"):
         reading.add_argument(f"--{option}")

@@ -14,7 +14,7 @@ from rfx.cli.reductions import derivations, reductions
 from rfx.engine.identity import digest
 from rfx.engine.store import RESULT_FILES
 from rfx.reduce._estimate import Estimate
-from rfx.report import tables
+from rfx.report import tables, terminal
 
 
 def new_folder(name: str) -> Path:
@@ -50,8 +50,11 @@ def write_results(
     folder: Path,
     *,
     redraw: bool = True,
-) -> None:
-    """Without `redraw`, a figure that shows just these estimates already is left as it is."""
+) -> str:
+    """Without `redraw`, a figure that shows just these estimates already is left as it is.
+
+    It returns the note of the figure, if one was drawn.
+    """
     shown = [
         [estimate.to_frame().to_csv(), estimate.label, estimate.contract.target] for estimate in estimates
     ]
@@ -64,6 +67,7 @@ def write_results(
     if figure:
         rfx.plot.save(figure, folder / "figure")
         write_text(record, _as_drawn(drawing, folder))
+    return getattr(figure, "note", "")
 
 
 def _as_drawn(drawing: str, folder: Path) -> str:
@@ -71,11 +75,7 @@ def _as_drawn(drawing: str, folder: Path) -> str:
     return digest(drawing, *(path.read_bytes() for path in sorted(folder.glob("figure.p[nd][gf]"))))
 
 
-def print_results(estimates: Sequence[Estimate], folder: Path) -> None:
-    print(tables.compact(estimates))
-    for choices in tables.choices(estimates):
-        print(f"\n{tables.commonest(choices)}")
-    if warnings := [text for estimate in estimates for text in estimate.warnings]:
-        print("\nWarnings:", *warnings, sep="\n  ")
+def print_results(estimates: Sequence[Estimate], folder: Path, config: Mapping[str, Any]) -> None:
+    print(terminal.summary(estimates, config["figure"].get("panels") or (), everything=config["print_all"]))
     files = [*RESULT_FILES, tables.CHOICES_FILE] if tables.choices(estimates) else RESULT_FILES
-    print(f"\nIn {folder}: {', '.join(files)}")
+    print(f"In {folder}: {', '.join(files)}")

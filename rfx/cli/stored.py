@@ -11,9 +11,11 @@ from rfx._files import check_writable
 from rfx.cli import experiment, results
 from rfx.cli.inputs import trial_inputs
 from rfx.cli.yaml_files import read_yaml
-from rfx.engine.store import RESULT_FILES
+from rfx.engine.store import REPORT_FILES, RESULT_FILES
 from rfx.report import export as exporting
-from rfx.report import pages
+from rfx.report import pages, paper
+from rfx.report.layout import layouts
+from rfx.report.methods import methods
 
 _REPLAY_ROWS = 30
 _ELSEWHERE = "Give --out to write somewhere else."
@@ -27,7 +29,11 @@ def _config(folder: Path, replacement: str | None = None) -> dict[str, Any]:
         given = read_yaml(Path(replacement))
         if "reductions" not in given:
             raise UsageError(f"{replacement} has no key `reductions`.")
-        config |= {"reductions": given["reductions"], "figure": given.get("figure")}
+        config |= {
+            "reductions": given["reductions"],
+            "figure": given.get("figure"),
+            "tables": given.get("tables"),
+        }
         config |= {key: given[key] for key in ("where", "select") if key in given}
     config = experiment.checked(config)
     experiment.extend_import_path(config)
@@ -42,7 +48,7 @@ def _opened(options: argparse.Namespace) -> tuple["rfx.Run", dict[str, Any], Pat
 
 def _results(
     options: argparse.Namespace, *more_files: str
-) -> tuple["rfx.Run", list["rfx.Estimate"], dict[str, Any], Path]:
+) -> tuple["rfx.Run", list["rfx.Estimate"], dict[str, Any], Path, str]:
     run, config, home = _opened(options)
     estimates = results.estimates_of(run, config)
     # The run's own results stay those of its own config, and of all its replicates.
@@ -52,17 +58,16 @@ def _results(
         folder = Path(options.out).expanduser()
         results.check_vacant(folder, [*RESULT_FILES, *more_files])
     check_writable(folder, _ELSEWHERE)
-    results.write_results(run, estimates, config, folder)
-    return run, estimates, config, folder
+    return run, estimates, config, folder, results.write_results(run, estimates, config, folder)
 
 
 def plot(options: argparse.Namespace) -> None:
-    _, estimates, _, folder = _results(options)
-    results.print_results(estimates, folder)
+    _, estimates, config, folder, _ = _results(options)
+    results.print_results(estimates, folder, config | {"print_all": options.all})
 
 
 def report(options: argparse.Namespace) -> None:
-    run, estimates, config, folder = _results(options, "report.html", "report.md")
+    run, estimates, config, folder, caption = _results(options, *REPORT_FILES)
     stored = Path(options.run) / "config.yaml"
     manifest = run.manifest
     given = {key: manifest[key] for key in ("grid", "params", "replicates", "seed", "fixed", "dtype")}
@@ -76,12 +81,16 @@ def report(options: argparse.Namespace) -> None:
             f"{manifest['trial']}"
         )
     title = config["figure"].get("title") or config["name"]
-    print(
-        *pages.write_report(
-            run, estimates, folder, title=title, description=config["description"] or "", command=command
-        ),
-        sep="\n",
+    written = pages.write_report(
+        run, estimates, folder, title=title, description=config["description"] or "", command=command
     )
+    written += paper.write_for_a_paper(
+        folder,
+        layouts(estimates, config["tables"]),
+        {"methods": methods(run, estimates), "caption": caption},
+        math=config["figure"].get("math", False),
+    )
+    print(*written, sep="\n")
 
 
 def replay(options: argparse.Namespace) -> int:

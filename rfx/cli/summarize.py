@@ -74,7 +74,7 @@ def summarize(options: argparse.Namespace) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tables.write_estimates(estimates, folder)
     rfx.plot.save(figure, folder / "figure")
-    results.print_results(estimates, folder)
+    results.print_results(estimates, folder, {"figure": {}, "print_all": options.all})
 
 
 def _check_all_used(options: argparse.Namespace) -> None:

@@ -24,6 +24,7 @@ from rfx.engine.preparation import Prepared, prepare
 from rfx.engine.run import Run, View
 from rfx.engine.status import gaps, planned
 from rfx.engine.store import FolderStore
+from rfx.report.layout import layouts
 
 Config = dict[str, Any]
 
@@ -98,12 +99,16 @@ def _prepared(config: Config, store: FolderStore, *, on_login_node: bool) -> Pre
 
 def _try_results(sweep: Prepared, config: Config) -> None:
     """A mistake in a reduction or a panel should show now, and not after the work."""
-    from rfx.plot._figure import resolve  # a finished run may have no need of Matplotlib
+    from rfx.plot._facets import arranged
+    from rfx.plot._figure import page_options, resolve  # a finished run may have no need of Matplotlib
 
     estimates = results.estimates_of(
         placeholder(sweep.manifest, sweep.view, sweep.request.most_replicates), config
     )
-    resolve(estimates, config["figure"].get("panels"))
+    for panel, shown in resolve(estimates, config["figure"].get("panels"))[0]:
+        arranged(panel, shown, 1)
+    page_options(**{key: value for key, value in config["figure"].items() if key in experiment.PAGE_KEYS})
+    layouts(estimates, config["tables"])
 
 
 def _blocks_left(sweep: Prepared) -> int:
@@ -129,9 +134,9 @@ def _present(run: Run, sweep: Prepared, config: Config, store: FolderStore) -> N
             )
     _write_config(store, sweep, config)
     if is_whole:
-        return results.print_results(estimates, store.folder)
+        return results.print_results(estimates, store.folder, config)
     results.write_results(run, estimates, config, store.folder / "part", redraw=False)
-    results.print_results(estimates, store.folder / "part")
+    results.print_results(estimates, store.folder / "part", config)
     print(f"That is part of the run. {store.folder} keeps and describes the whole.")
 
 
@@ -193,7 +198,13 @@ def _filled_in(config: Config, sweep: Prepared, grid: Grid) -> Config:
     params = {name: value for name, value in sweep.request.plan.params.items() if name not in axes}
     if config["features"] or "features" not in config["params"]:
         params.pop("features", None)
-    where = {"out": None, "shard": None, "forget_unfinished": False, "cluster": {"kind": "local"}}
+    where = {
+        "out": None,
+        "shard": None,
+        "forget_unfinished": False,
+        "print_all": False,
+        "cluster": {"kind": "local"},
+    }
     together = {"together": [list(tie) for tie in grid.ties], "block_size": sweep.manifest.block_size}
     return plain(config | where | together) | {"grid": axes, "params": params}
 

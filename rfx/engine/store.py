@@ -20,6 +20,7 @@ from rfx.engine.manifest import FORMAT_VERSION, Block, Manifest, StoredCell, fro
 
 MANIFEST = "manifest.json"
 RESULT_FILES = ("estimates.csv", "contracts.json", "figure.png", "figure.pdf")
+REPORT_FILES = ("report.html", "report.md", "estimates.tex", "estimates.md", "methods.tex", "caption.tex")
 _OURS = ("blocks", "failures", "config.yaml", *RESULT_FILES)
 _BLOCK_NAME = re.compile(r"([0-9a-f]+)-(\d+)-(\d+)\.npz")
 _ABANDONED_SECONDS = 3600  # a newer temporary file may have a live writer
@@ -234,7 +235,7 @@ class FolderStore:
 
     def set_results_aside(self) -> None:
         """They describe draws that are being recomputed."""
-        for name in (*RESULT_FILES, "report.html", "report.md"):
+        for name in (*RESULT_FILES, *REPORT_FILES):
             if (self.folder / name).exists():
                 (self.folder / "outdated").mkdir(exist_ok=True)
                 os.replace(self.folder / name, self.folder / "outdated" / name)

@@ -1,80 +1,140 @@
 """A panel that colours one estimate over two axes."""
 
+from collections.abc import Sequence
+
+import matplotlib as mpl
 import numpy as np
 import xarray as xr
-from matplotlib import colors
+from matplotlib import colors, patches, patheffects
 from matplotlib.axes import Axes
 
-from rfx._errors import UsageError
-from rfx.plot._lines import default_label
-from rfx.plot._panel import Panel, fields, is_numeric, natural_scale, selected, set_scale
-from rfx.plot._style import plain_ticks
+from rfx._errors import UsageError, listed
+from rfx.plot._facets import Block
+from rfx.plot._panel import Panel, fields, is_numeric, natural_scale, nominal, selected, set_scale
+from rfx.plot._style import plain_ticks, tick_text
 from rfx.reduce._estimate import Estimate
+from rfx.reduce._phrases import axis_words, estimate_words, value_words
+
+_SIGNED = ("difference", "bias", "relative_bias", "precision_gain")
+_HEAVY = 20  # times the typical size: a linear scale would then show little but the largest
+_MOST_TICKED = 8
+_OUTLINED = [patheffects.withStroke(linewidth=2, foreground="white")]  # shows on any colour
 
 
-def _edges(centres: np.ndarray, scale: str) -> np.ndarray:
-    if scale == "log":
-        return np.exp(_edges(np.log(centres), "linear"))
-    if len(centres) == 1:
-        return centres + np.array([-0.5, 0.5])
-    middles = (centres[1:] + centres[:-1]) / 2
-    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+def _centre(panel: Panel, estimate: Estimate, finite: np.ndarray) -> float | None:
+    if panel.centre is not None:
+        return panel.centre
+    if estimate.reduction.kind == "coverage" and (level := nominal(estimate)):
+        return level[0]
+    crosses_zero = finite.min(initial=0) < 0 < finite.max(initial=0)
+    return 0.0 if estimate.reduction.kind in _SIGNED or crosses_zero else None
 
 
-def draw_map(axes: Axes, panel: Panel, estimate: Estimate, theory: xr.Dataset) -> list[str]:
-    table, (x, y) = fields(estimate, panel.select), (str(panel.x), str(panel.y))
-    for axis in (x, y):
-        if not is_numeric(table[axis].values):
-            raise UsageError(f"A map needs numeric axes, and {axis} is not.")
-    rest = {dim: 0 for dim in table.dims if dim not in (x, y)}
-    remarks = [f"The map is at {dim} = {table[dim].values[0]}." for dim in rest if table.sizes[dim] > 1]
-    table = table.isel(rest).sortby([x, y]).transpose(y, x)
-    values = table.value.values
+def _norm(panel: Panel, centre: float | None, finite: np.ndarray) -> colors.Normalize:
+    sizes = np.abs(finite[finite != (centre or 0)] - (centre or 0))
+    if not sizes.size:
+        return colors.Normalize(*(panel.clim or ((centre or 0) - 1, (centre or 0) + 1)))
+    is_heavy = sizes.max() > _HEAVY * np.quantile(sizes, 0.25 if centre is None else 0.5)
+    is_log = panel.cscale != "linear" if panel.cscale else is_heavy and not centre
+    whole = (finite.min(), finite.max()) if centre is None else (centre - sizes.max(), centre + sizes.max())
+    low, high = panel.clim or whole
+    if is_log and low > 0:
+        return colors.LogNorm(low, high)
+    if is_log:
+        return colors.SymLogNorm(10 ** np.floor(np.log10(np.median(sizes))), vmin=low, vmax=high)
+    return (
+        colors.TwoSlopeNorm(centre, low, high)
+        if centre is not None and low < centre < high
+        else colors.Normalize(low, high)
+    )
+
+
+def _places(axes: Axes, which: str, labels: xr.DataArray, scale: str | None) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' centres and edges. An edge is midway between two centres as they are drawn."""
+    axis, centres = getattr(axes, f"{which}axis"), labels.values
+    if is_numeric(centres):
+        set_scale(axes, which, scale or natural_scale(centres), centres)
+        names = list(map(tick_text, centres.tolist()))
+    else:
+        centres, names = (
+            np.arange(len(centres)),
+            [value_words(str(labels.name), one) for one in centres.tolist()],
+        )
+    if len(centres) <= _MOST_TICKED or not is_numeric(labels.values):
+        axis.set_ticks(centres, names)
+    drawn = axis.get_transform().transform(centres.astype(float))
+    steps = np.diff(drawn) if len(drawn) > 1 else np.ones(1)
+    edges = np.concatenate([drawn[:1] - steps[0] / 2, drawn + np.append(steps, steps[-1])[: len(drawn)] / 2])
+    return centres, axis.get_transform().inverted().transform(edges)
+
+
+def draw_map(all_axes: Sequence[Axes], block: Block, theory: xr.Dataset) -> list[str]:
+    """Draw the facets on one colour scale, and return any remarks for the note."""
+    panel, (estimate, *others), x, y = block.panel, block.estimates, str(block.panel.x), str(block.panel.y)
+    if others:
+        raise UsageError(f"A map shows one estimate, and {' and '.join(panel.show)} gives {1 + len(others)}.")
+
+    def plane(data: xr.Dataset) -> xr.Dataset:
+        data = data.isel({dim: 0 for dim in data.dims if dim not in (x, y)})
+        return data.sortby([axis for axis in (x, y) if is_numeric(data[axis].values)]).transpose(y, x)
+
+    tables = [plane(fields(estimate, facet.panel.select)) for facet in block.facets]
+    values = np.concatenate([table.value.values.ravel() for table in tables])
     finite = values[np.isfinite(values)]
-    norm: colors.Normalize = colors.Normalize()
-    if panel.contour is not None:
-        norm = colors.CenteredNorm(panel.contour)
-    elif finite.size and finite.min() > 0 and finite.max() > 30 * finite.min():
-        norm = colors.LogNorm()
-    edges = []
-    for which, axis, scale in (("x", x, panel.xscale), ("y", y, panel.yscale)):
-        scale = scale or natural_scale(table[axis].values)
-        set_scale(axes, which, scale, table[axis].values)
-        edges.append(_edges(table[axis].values, scale))
-    mesh = axes.pcolormesh(
-        *edges, values, norm=norm, cmap="viridis" if panel.contour is None else "RdBu_r", rasterized=True
+    centre = _centre(panel, estimate, finite)
+    norm, cmap = (
+        _norm(panel, centre, finite),
+        panel.cmap or (mpl.rcParams["image.cmap"] if centre is None else "RdBu_r"),
     )
-    bar = axes.figure.colorbar(mesh, ax=axes, label=default_label([estimate]))
+    across, x_edges = _places(all_axes[0], "x", tables[0][x], panel.xscale)
+    up, y_edges = _places(all_axes[0], "y", tables[0][y], panel.yscale)
+    for axes, facet, table in zip(all_axes, block.facets, tables, strict=True):
+        heights = np.ma.masked_invalid(table.value.values)
+        if heights.mask.any():  # no colour of any scale may stand for a missing value
+            look: dict = {
+                "facecolor": "0.85",
+                "edgecolor": "0.35",
+                "hatch": "////",
+                "linewidth": 0,
+                "label": "no value",
+            }
+            axes.add_artist(patches.Rectangle((0, 0), 1, 1, transform=axes.transAxes, zorder=0, **look))
+        mesh = axes.pcolormesh(x_edges, y_edges, heights, norm=norm, cmap=cmap, rasterized=True)
+        levels = sorted(level for level in listed(panel.contour) if heights.min() < level < heights.max())
+        if levels and min(heights.shape) > 1:
+            lines = axes.contour(across, up, heights, levels, colors="black", linewidths=0.8, linestyles="-")
+            lines.set(path_effects=_OUTLINED)
+            if len(levels) > 1:
+                for text in axes.clabel(lines, fmt=tick_text, fontsize="x-small"):
+                    text.set(path_effects=_OUTLINED)
+        rows, columns = np.nonzero(table.flagged.values & ~heights.mask)
+        axes.plot(
+            across[columns],
+            up[rows],
+            "o",
+            markersize=2,
+            markerfacecolor="white",
+            markeredgecolor="black",
+            markeredgewidth=0.4,
+        )
+        for name, label in panel.marks.items():
+            if name in theory and is_numeric(table[x].values):
+                mark = plane(selected(theory[name], facet.panel.select).to_dataset(name="at")).at.values[:, 0]
+                ends = np.concatenate([y_edges[:1], up, y_edges[-1:]])
+                axes.plot(
+                    np.pad(mark, 1, "edge"), ends, "k--", linewidth=0.8, label=label, path_effects=_OUTLINED
+                )
+        axes.set(
+            xlim=x_edges[[0, -1]],
+            ylim=y_edges[[0, -1]],
+            xlabel=panel.xlabel or axis_words(x),
+            ylabel=panel.ylabel or axis_words(y),
+        )
+        axes.grid(False)
+    below, above = (finite < norm.vmin).any(), (finite > norm.vmax).any()
+    extend = ("neither", "min", "max", "both")[below + 2 * above]
+    bar = all_axes[0].figure.colorbar(
+        mesh, ax=all_axes, label=panel.clabel or estimate_words(estimate), extend=extend, pad=0.02
+    )
     plain_ticks(bar.ax.yaxis)
-    if (
-        panel.contour is not None
-        and min(values.shape) > 1
-        and finite.size
-        and finite.min() < panel.contour < finite.max()
-    ):
-        axes.contour(table[x], table[y], values, [panel.contour], colors="black", linewidths=1)
-    rows, columns = np.nonzero(table.flagged.values)
-    axes.plot(
-        table[x].values[columns],
-        table[y].values[rows],
-        "o",
-        markersize=3,
-        markerfacecolor="none",
-        markeredgecolor="grey",
-    )
-    for name, label in panel.marks.items():
-        if name in theory:
-            line = selected(theory[name], panel.select).sortby(y)
-            line = line.isel({dim: 0 for dim in line.dims if dim != y})
-            axes.plot(
-                line.values,
-                line[y].values,
-                color="#D55E00",
-                linewidth=1,
-                linestyle="--",
-                label=label,
-                scalex=False,
-                scaley=False,
-            )
-    axes.set(xlabel=panel.xlabel or x, ylabel=panel.ylabel or y)
-    return [*remarks, "Maps show values only: their intervals are in the table of estimates."]
+    return ["Maps show values only: their intervals are in the table of estimates."]

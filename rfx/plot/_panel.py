@@ -4,10 +4,21 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 
-from rfx._errors import UsageError, check_choice, check_options, unknown
+from rfx._errors import (
+    UsageError,
+    check_choice,
+    check_options,
+    is_number,
+    listed,
+    real_number,
+    unknown,
+    whole_number,
+)
 from rfx.reduce._estimate import Estimate
 
 
@@ -33,7 +44,14 @@ class Panel:
     curves: int = 12
     legend: bool = True
     cap: float | None = None
-    contour: float | None = None
+    contour: float | Sequence[float] | None = None
+    facet: str | Sequence[str] | None = None
+    xlim: Sequence[float] | None = None
+    clim: Sequence[float] | None = None
+    clabel: str | None = None
+    cscale: str | None = None
+    cmap: str | None = None
+    centre: float | None = None
 
 
 def as_panel(given: Any) -> Panel:
@@ -43,12 +61,23 @@ def as_panel(given: Any) -> Panel:
     lists = {name: [given[name]] for name in ("show", "reduction") if isinstance(given.get(name), str)}
     panel = Panel(**{**given, **lists})
     check_choice("kind of panel", panel.kind, ("lines", "map", "scatter"))
-    for scale in filter(None, (panel.xscale, panel.yscale)):
+    for scale in filter(None, (panel.xscale, panel.yscale, panel.cscale)):
         check_choice("scale", scale, ("linear", "log", "symlog"))
     for name in ("select", "theory", "limits", "marks"):
         if not isinstance(getattr(panel, name), Mapping):
             raise UsageError(f"A panel's {name} must be a mapping, not {getattr(panel, name)!r}.")
-    return panel
+    if panel.cmap is not None:
+        check_choice("colour map", panel.cmap, list(mpl.colormaps))
+    for name in ("xlim", "ylim", "clim"):
+        ends = getattr(panel, name)
+        if ends is not None and not (
+            len(listed(ends)) == 2 and all(is_number(end) or (end is None and name != "clim") for end in ends)
+        ):
+            raise UsageError(f"A panel's {name} must be two numbers, as in [0, 1], not {ends!r}.")
+    for name in ("cap", "centre", "contour"):
+        for number in listed(getattr(panel, name)):
+            real_number(f"A panel's {name}", number)
+    return dataclasses.replace(panel, curves=whole_number("A panel's curves", panel.curves))
 
 
 def matching(
@@ -68,8 +97,8 @@ def matching(
 
 def selected(array: xr.DataArray, labels: Mapping[str, Any]) -> xr.DataArray:
     """`array` at those of the labels that it has, so that a figure survives a change of grid."""
-    for axis, wanted in labels.items():
-        if axis in array.dims:
+    for name, wanted in labels.items():
+        for axis in [dim for dim in array.dims if name in (dim, str(dim).partition(".")[2])]:
             kept = [
                 label
                 for label in (wanted if isinstance(wanted, list) else [wanted])
@@ -77,6 +106,14 @@ def selected(array: xr.DataArray, labels: Mapping[str, Any]) -> xr.DataArray:
             ]
             array = array.sel({axis: kept}) if kept else array
     return array
+
+
+def nominal(estimate: Estimate) -> tuple[float, str] | None:
+    """The level that an interval or a test claims for itself, and its name."""
+    kind, options = estimate.reduction.kind, estimate.reduction.options
+    if kind == "coverage":
+        return options["nominal"], f"nominal {100 * options['nominal']:g}%"
+    return (options["alpha"], f"nominal size {100 * options['alpha']:g}%") if kind == "power" else None
 
 
 def unmarked_warnings(estimate: Estimate) -> list[str]:
@@ -116,7 +153,7 @@ def natural_scale(values: np.ndarray) -> str:
     return "log" if values[0] > 0 else "symlog"
 
 
-def set_scale(axes: Any, which: str, scale: str, values: np.ndarray) -> None:
+def set_scale(axes: Axes, which: str, scale: str, values: np.ndarray) -> None:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     if scale == "log" and not (values[np.isfinite(values)] > 0).all():
         scale = "symlog"  # a log axis would hide the rest

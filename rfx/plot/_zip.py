@@ -7,7 +7,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from rfx.plot._style import COLOURS, SETTINGS, footnote, new_figure
+from rfx.plot._page import finish, new_page
+from rfx.plot._style import COLOURS, settings
 
 _MOST_PANELS, _MOST_INTERVALS = 24, 2000
 
@@ -20,8 +21,12 @@ class Zip(NamedTuple):
 
 
 def zip_plot(groups: Sequence[Zip], nominal: float, level: float) -> Figure:
-    with mpl.rc_context(SETTINGS):
-        figure, all_axes = new_figure(min(len(groups), _MOST_PANELS), None, None)
+    count = min(len(groups), _MOST_PANELS)
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 12 else 4
+    with mpl.rc_context(rc := settings()):
+        figure = new_page(rc, rows := -(-count // columns), columns, None, None)
+        grid = figure.add_gridspec(rows, columns)
+        all_axes = [figure.add_subplot(grid[place]) for place in range(count)]
         for axes, (title, errors, margins, (value, low, high)) in zip(all_axes, groups, strict=False):
             usable = np.isfinite(errors) & np.isfinite(margins)
             errors, margins = errors[usable], margins[usable]
@@ -66,6 +71,5 @@ def zip_plot(groups: Sequence[Zip], nominal: float, level: float) -> Figure:
         notes += [f"At most {_MOST_INTERVALS:,} evenly ranked intervals are drawn."] * any(
             len(g.errors) > _MOST_INTERVALS for g in groups
         )
-        footnote(figure, notes)
-        figure.draw_without_rendering()
+        finish(figure, {}, notes)
     return figure

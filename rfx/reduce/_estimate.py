@@ -75,10 +75,10 @@ class Estimate:
         """The axes over which the intervals are simultaneous, in words."""
         return " and ".join(listed(self.reduction.options.get("simultaneous"))) or None
 
-    def _title(self) -> str:
-        return (
-            f"{self.reduction.label} of {self.quantity}, with its SE and {self.reduction.level * 100:g}% "
-            + (f"band, simultaneous over {self._band}" if self._band else "interval")
+    def _title(self, name: str | None = None) -> str:
+        name = name or f"{self.reduction.label} of {self.quantity}"
+        return f"{name}, with its SE and {self.reduction.level * 100:g}% " + (
+            f"band, simultaneous over {self._band}" if self._band else "interval"
         )
 
     def _shown(self) -> pd.DataFrame:

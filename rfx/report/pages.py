@@ -11,11 +11,13 @@ import jinja2
 from rfx._files import write_text
 from rfx.engine.run import Run
 from rfx.reduce._estimate import Estimate
+from rfx.reduce._phrases import estimate_words
+from rfx.report.methods import methods
 
 _MOST_ROWS = 200
 
 
-def _markdown_text(value: Any) -> str:
+def markdown_text(value: Any) -> str:
     """Backslashes make punctuation literal, so that a user's text cannot become markup."""
     if isinstance(value, _Verbatim):
         return value
@@ -31,52 +33,6 @@ def _fenced(code: str) -> _Verbatim:
     return _Verbatim(f"{fence}\n{code}\n{fence}")
 
 
-def _settings(params: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name} ({_settings(value)})" if isinstance(value, dict) else f"{name} = {value}"
-        for name, value in params.items()
-    )
-
-
-def methods(run: Run, estimates: Sequence[Estimate]) -> str:
-    manifest, first = run.manifest, estimates[0].contract
-    versions = manifest["versions"]
-    axes = ", ".join(f"{axis} ({len(values)} values)" for axis, values in manifest["grid"].items())
-    params = _settings(manifest["params"])
-    sentences = [
-        f"We ran {run._stored.counts()} independent replicates"
-        + (f" in each cell of a grid over {axes}" if axes else "")
-        + (f", with {params}." if params else "."),
-        *(f"The axes {' and '.join(tie)} moved together." for tie in manifest["together"]),
-        *manifest["doubts"],
-        *["The run is incomplete, and the estimates use only the replicates that are done."]
-        * (not run.complete),
-        *[first.population] * (first.sources["population"] != "undeclared"),
-        first.variation,
-    ]
-    sentences += dict.fromkeys(f"{step.record}." for estimate in estimates for step in estimate._steps)
-    for label in dict.fromkeys(estimate.reduction.label for estimate in estimates):
-        group = [estimate for estimate in estimates if estimate.reduction.label == label]
-        how = group[0].contract.estimator
-        sentences.append(
-            f"For {', '.join(e.quantity for e in group)} we report the {label.replace('_', ' ')} with a "
-            f"{'simultaneous' if group[0]._band else 'pointwise'} {group[0].reduction.level * 100:g}% "
-            f"interval ({how[0].lower()}{how[1:-1]})."
-        )
-    if stopping := re.search(r"Stopping rule: .*?reached\.", first.reduction):
-        sentences.append(stopping[0])
-    sentences += filter(None, [manifest["claims"].get("validity")])
-    nonfinite = sum({e.quantity: int(e.nonfinite.sum()) for e in estimates}.values())
-    sentences += [
-        f"{nonfinite:,} of the reduced draws were not finite; none of them was skipped or redrawn."
-        if nonfinite
-        else "All the reduced draws were finite.",
-        f"Computations used rfx {versions['rfx']} and JAX {versions['jax']} in {manifest['dtype']}, with "
-        f"seed {manifest['seed']}.",
-    ]
-    return " ".join(sentences)
-
-
 def _table(estimate: Estimate) -> dict[str, Any]:
     frame = estimate._shown()
     rows = [
@@ -84,7 +40,7 @@ def _table(estimate: Estimate) -> dict[str, Any]:
         for row in frame.head(_MOST_ROWS).itertuples(False)
     ]
     return {
-        "title": estimate._title(),
+        "title": estimate._title(estimate_words(estimate)),
         "columns": list(frame),
         "rows": rows,
         "left_out": len(frame) - len(rows),
@@ -130,7 +86,7 @@ def write_report(
     }
     environments = {
         "html": jinja2.Environment(autoescape=True, **common),
-        "md": jinja2.Environment(finalize=_markdown_text, **common),
+        "md": jinja2.Environment(finalize=markdown_text, **common),
     }
     for ending, environment in environments.items():
         write_text(folder / f"report.{ending}", environment.get_template(f"report.{ending}").render(context))
