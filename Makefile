@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: sweep test test-slow lint benchmark gallery
+.PHONY: sweep test test-slow lint docs benchmark gallery
 
 sweep: $(VENV)/.installed
 	$(BIN)/python -m rfx sweep $(ARGS)
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build
 
 benchmark: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/commands.py

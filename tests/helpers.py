@@ -48,6 +48,7 @@ def needs(available, reason):
 def assert_within(estimate, expected, ses=4):
     """Every cell of an estimate is within this many of its own standard errors of the expected value."""
     distance = np.abs(estimate.value - expected) - ses * estimate.se
+    assert distance.size and np.isfinite(distance).all(), "an infinite SE, or no cell, would pass anything"
     assert (distance <= 1e-12).all(), (
         f"{estimate.value.values} ± {estimate.se.values} is not {np.asarray(expected)}"
     )
@@ -56,6 +57,7 @@ def assert_within(estimate, expected, ses=4):
 def assert_mean_within(draws, expected, ses=4):
     draws = np.asarray(draws)
     se = draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
+    assert np.isfinite(se).all()
     assert (np.abs(draws.mean(axis=0) - expected) <= ses * se + 1e-12).all(), (
         draws.mean(axis=0),
         se,

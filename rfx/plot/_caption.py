@@ -13,7 +13,7 @@ def caption(shown: Sequence[Estimate], has_bands: bool) -> str:
         return between.join(dict.fromkeys(words))
 
     counts = sorted({int(count) for e in shown for count in e.replicates.values.ravel() if count}) or [0]
-    reductions = joined((reduction_words(e) for e in shown), " / ")
+    reductions = joined((reduction_words(e) for e in shown), " or ")
     replicates = joined((f"{count:,}" for count in (counts[0], counts[-1])), " to ")
     levels = joined((f"{e.reduction.level * 100:g}%" for e in shown), " / ")
     kinds_of_band = joined(

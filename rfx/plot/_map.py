@@ -17,7 +17,7 @@ from rfx.reduce._phrases import axis_words, estimate_words, value_words
 
 _SIGNED = ("difference", "bias", "relative_bias", "precision_gain")
 _HEAVY = 20  # times the typical size: a linear scale would then show little but the largest
-_MOST_TICKED = 8
+_MOST_TICKED = {"x": 4, "y": 7}  # with more values, the axis has its usual ticks
 _OUTLINED = [patheffects.withStroke(linewidth=2, foreground="white")]  # shows on any colour
 
 
@@ -60,7 +60,7 @@ def _places(axes: Axes, which: str, labels: xr.DataArray, scale: str | None) -> 
             np.arange(len(centres)),
             [value_words(str(labels.name), one) for one in centres.tolist()],
         )
-    if len(centres) <= _MOST_TICKED or not is_numeric(labels.values):
+    if len(centres) <= _MOST_TICKED[which] or not is_numeric(labels.values):
         axis.set_ticks(centres, names)
     drawn = axis.get_transform().transform(centres.astype(float))
     steps = np.diff(drawn) if len(drawn) > 1 else np.ones(1)
@@ -102,11 +102,10 @@ def draw_map(all_axes: Sequence[Axes], block: Block, theory: xr.Dataset) -> list
         mesh = axes.pcolormesh(x_edges, y_edges, heights, norm=norm, cmap=cmap, rasterized=True)
         levels = sorted(level for level in listed(panel.contour) if heights.min() < level < heights.max())
         if levels and min(heights.shape) > 1:
-            lines = axes.contour(across, up, heights, levels, colors="black", linewidths=0.8, linestyles="-")
-            lines.set(path_effects=_OUTLINED)
+            colour = "white" if centre is None else "black"  # a diverging map is light in its middle
+            lines = axes.contour(across, up, heights, levels, colors=colour, linewidths=0.8, linestyles="-")
             if len(levels) > 1:
-                for text in axes.clabel(lines, fmt=tick_text, fontsize="x-small"):
-                    text.set(path_effects=_OUTLINED)
+                axes.clabel(lines, fmt=tick_text, fontsize="x-small")
         rows, columns = np.nonzero(table.flagged.values & ~heights.mask)
         axes.plot(
             across[columns],

@@ -86,7 +86,7 @@ def axis_words(axis: str) -> str:
 
 def value_words(axis: str, value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e7 else f"{value:.4g}"
+        return f"{value:.0f}" if value % 1 == 0 and abs(value) < 1e7 else f"{value:.4g}".replace("e-0", "e-")
     return _KINDS_OF_MAP.get(str(value), str(value)) if axis == "features.kind" else str(value)
 
 

@@ -13,6 +13,7 @@ from rfx.reduce._phrases import axis_words, estimate_words, joined, value_words
 from rfx.reduce._sample import find_axes
 
 _MOST_ACROSS, _MOST_ROWS = 8, 200
+_CHARACTERS = {"text": 74, "page": 100, "column": 48}  # in a plain article, and in one of two columns
 
 
 class Entry(NamedTuple):
@@ -33,10 +34,11 @@ class Layout(NamedTuple):
     columns: list[str]
     rows: list[Row]
     notes: list[str]
+    characters: int  # that fit across the page
 
 
 def layouts(estimates: Sequence[Estimate], asked: object) -> list[Layout]:
-    """`asked` lists mappings with `show`, `reduction`, `across`, `select` and `title`; none means all."""
+    """`asked` is a config's `tables`. Without any, every estimate is shown."""
     if not (entries := listed(asked)):
         return [table for group in _by_grid(estimates) for table in _of_group(group, {})]
     found = []
@@ -44,7 +46,8 @@ def layouts(estimates: Sequence[Estimate], asked: object) -> list[Layout]:
         if not isinstance(entry, Mapping) or "show" not in entry:
             raise UsageError(f"A table is a mapping with the key show, as in {{show: risk}}, not {entry!r}.")
         for key in entry:
-            check_choice("key in a table:", key, ("show", "reduction", "across", "select", "title"))
+            check_choice("key in a table:", key, ("show", "reduction", "across", "select", "title", "width"))
+        check_choice("width of a table", entry.get("width", "text"), _CHARACTERS)
         found += [table for group in _by_grid(_named(entry, estimates)) for table in _of_group(group, entry)]
     return found
 
@@ -105,8 +108,16 @@ def _of_group(estimates: Sequence[Estimate], asked: Mapping[str, object]) -> lis
     def table(shown: Sequence[Estimate], stub: list[str], columns: list[str], rows: list[Row]) -> Layout:
         title = estimate_words(shown[0]) if len(shown) == 1 else ""
         title = str(asked.get("title") or ", ".join(filter(None, [title[:1].upper() + title[1:], *fixed])))
-        rows = [row for row in rows if any(row.entries)]
-        return Layout(title, stub, axis_words(across or ""), columns, rows[:_MOST_ROWS], _notes(shown, rows))
+        rows = _without_repeats([row for row in rows if any(row.entries)])
+        return Layout(
+            title,
+            stub,
+            axis_words(across or ""),
+            columns,
+            rows[:_MOST_ROWS],
+            _notes(shown, rows),
+            _CHARACTERS[str(asked.get("width", "text"))],
+        )
 
     cells = [
         dict(zip(down, index, strict=True)) for index in itertools.product(*(places[axis] for axis in down))
@@ -140,6 +151,16 @@ def _of_group(estimates: Sequence[Estimate], asked: Mapping[str, object]) -> lis
         )
         for one in estimates
     ]
+
+
+def _without_repeats(rows: Sequence[Row]) -> list[Row]:
+    """One row for a group in which the last label makes no difference, as a lengthscale to ReLU."""
+    kept = []
+    for outer, group in itertools.groupby(rows, lambda row: row.labels[:-1]):
+        first, *others = group
+        is_idle = outer and others and all(row.entries == first.entries for row in others)
+        kept += [Row([*outer, "any"], first.entries)] if is_idle else [first, *others]
+    return kept
 
 
 def _notes(estimates: Sequence[Estimate], rows: Sequence[Row]) -> list[str]:

@@ -3,7 +3,7 @@
 import functools
 import math
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rfx._files import write_text
@@ -12,8 +12,8 @@ from rfx.report.latex import escaped
 from rfx.report.layout import Entry, Layout, Row
 from rfx.report.pages import markdown_text
 
-# What one tabular holds, so that it fits the page of a plain article.
-_MOST_ROWS, _MOST_CHARACTERS, _HEADING_WIDTH = 36, 72, 16
+_MOST_ROWS = 32  # in one tabular, so that it fits a page
+_HEADING_WIDTH = 16
 
 Escape = Callable[[str], str]
 
@@ -62,17 +62,19 @@ def _number(entry: Entry | None) -> str:
     return f"${text}$" + r"\rlap{$^\dagger$}" * bool(entry.warning)
 
 
-def _column_groups(table: Layout) -> Iterator[range]:
+def _column_groups(table: Layout) -> list[range]:
     """As few, and as even, as the page's width allows."""
-    stub = sum(
-        max(len(text) for text in texts) + 3
-        for texts in zip(table.stub, *(row.labels for row in table.rows), strict=True)
-    )
-    entries = [len(_plain(entry)) for row in table.rows for entry in row.entries]
-    widest = max([*entries, *(min(len(name), _HEADING_WIDTH) for name in table.columns)]) + 3
-    count = len(table.columns)
-    groups = -(-count // max(1, (_MOST_CHARACTERS - stub) // widest))
-    return (range(count * place // groups, count * (place + 1) // groups) for place in range(groups))
+    labels = zip(table.stub, *(row.labels for row in table.rows), strict=True)
+    room, count = table.characters - sum(max(map(len, texts)) + 3 for texts in labels), len(table.columns)
+    widths = [
+        3 + max([min(len(name), _HEADING_WIDTH), *(len(_plain(row.entries[place])) for row in table.rows)])
+        for place, name in enumerate(table.columns)
+    ]
+    for parts in range(1, count + 1):
+        groups = [range(count * place // parts, count * (place + 1) // parts) for place in range(parts)]
+        if all(sum(widths[group.start : group.stop]) <= room for group in groups):
+            break
+    return groups
 
 
 def _latex(table: Layout, escape: Escape) -> str:
@@ -106,7 +108,7 @@ def _tabular(table: Layout, rows: Sequence[Row], columns: range, escape: Escape)
     lines = [f"\\begin{{tabular}}{{{'l' * stub}{'r' * len(columns)}}}"]
     if table.title:
         lines.append(
-            line([f"\\multicolumn{{{total}}}{{c}}{{{_stacked(table.title, _MOST_CHARACTERS, escape)}}}"])
+            line([f"\\multicolumn{{{total}}}{{c}}{{{_stacked(table.title, table.characters, escape)}}}"])
         )
     lines.append(r"\toprule")
     if table.across:

@@ -66,6 +66,10 @@ def test_matches_numpy_at_every_width(kind, widths, seed):
             # The span itself is known only to eps × the condition number, up to 1/40.
             if path.rank[place] == rank:
                 assert path.train_loss[place] == pytest.approx(loss, rel=0.025, abs=1e-3)
+            if rank and clear:  # a least-squares solution is good to about eps × its condition number
+                expected, condition = test[:, :width] @ coef, values[0] / values[rank - 1]
+                error = np.linalg.norm(path.test[place] - expected) / np.linalg.norm(expected)
+                assert path.rank[place] == rank and error <= min(0.1, 100 * np.finfo(float).eps * condition)
 
 
 @pytest.mark.parametrize("kind", ["fourier", "repeated rows", "relu", "repeated columns"])
