@@ -3,7 +3,20 @@
 from rfx.data._arrays import arrays
 from rfx.data._dataset import Dataset, Split
 from rfx.data._images import digits, fashion_mnist, mnist
+from rfx.data._power_law import PowerLaw, power_law
 from rfx.data._table import table
 from rfx.data._teacher import Teacher, teacher
 
-__all__ = ["Dataset", "Split", "Teacher", "arrays", "digits", "fashion_mnist", "mnist", "table", "teacher"]
+__all__ = [
+    "Dataset",
+    "PowerLaw",
+    "Split",
+    "Teacher",
+    "arrays",
+    "digits",
+    "fashion_mnist",
+    "mnist",
+    "power_law",
+    "table",
+    "teacher",
+]

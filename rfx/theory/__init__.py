@@ -3,6 +3,8 @@
 from rfx.theory._kernel_variance import fourier_variance, neural_variance
 from rfx.theory._plugin import log_mean_exp_bias, log_mean_exp_variance
 from rfx.theory._risk import gaussian_risk, random_features_risk, ridge_risk
+from rfx.theory._sgd import sgd_risk
+from rfx.theory._spectral import spectral_risk
 
 __all__ = [
     "fourier_variance",
@@ -12,4 +14,6 @@ __all__ = [
     "neural_variance",
     "random_features_risk",
     "ridge_risk",
+    "sgd_risk",
+    "spectral_risk",
 ]
