@@ -2,10 +2,12 @@
 
 from rfx.solve._conjugate import IterativeFit, conjugate_gradient
 from rfx.solve._descent import Descent, gradient_descent, network
+from rfx.solve._gaussian_process import Posterior, gaussian_process
 from rfx.solve._kernel_ridge import kernel_ridge
 from rfx.solve._likelihood import LikelihoodFit, likelihood_fit
 from rfx.solve._lstsq import Fit, lstsq
 from rfx.solve._ridge_path import RidgePath, ridge_path
+from rfx.solve._sgd import sgd
 from rfx.solve._streaming import streaming_lstsq
 from rfx.solve._width_path import WidthPath, ridge_surface, width_path
 
@@ -14,9 +16,11 @@ __all__ = [
     "Fit",
     "IterativeFit",
     "LikelihoodFit",
+    "Posterior",
     "RidgePath",
     "WidthPath",
     "conjugate_gradient",
+    "gaussian_process",
     "gradient_descent",
     "kernel_ridge",
     "likelihood_fit",
@@ -24,6 +28,7 @@ __all__ = [
     "network",
     "ridge_path",
     "ridge_surface",
+    "sgd",
     "streaming_lstsq",
     "width_path",
 ]

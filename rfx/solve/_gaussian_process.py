@@ -1,0 +1,253 @@
+"""Bayesian linear regression on features, which is a Gaussian process with their kernel."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from rfx import random
+from rfx._errors import UsageError, check_choice, listed, whole_number
+from rfx._numerics import (
+    as_floats,
+    decode,
+    keeps_precision,
+    lengths,
+    pytree,
+    require,
+    require_finite,
+    require_positive,
+    static,
+    transposed,
+)
+from rfx.features import FeatureMap
+from rfx.solve._evidence import maximise
+from rfx.solve._problem import STATUSES, all_finite, checked_problem, if_ok
+
+if TYPE_CHECKING:
+    import optax
+
+Features = Callable[[Array], Array]
+_STATUSES = (*STATUSES, "bad_scale", "ill_conditioned", "overflow", "not_converged")
+_SCALES = ("noise_sd", "prior_sd")
+
+
+@pytree
+class Posterior:
+    """A Gaussian process given its training rows. Each output is an independent process with one kernel.
+
+    Attributes:
+        coef: the coefficients' posterior mean.
+        log_evidence: the log density of the training targets under the prior, summed over outputs.
+        features: the map, with its fitted lengthscale, if any, in `features.params["lengthscale"]`.
+        noise_sd, prior_sd: as given, or as fitted.
+        method: "primal" or "dual".
+    """
+
+    coef: Array
+    log_evidence: Array
+    features: Features
+    noise_sd: Array
+    prior_sd: Array
+    status_code: Array
+    _basis: Array  # see `_Fit`
+    method: str = static()
+    _dim: int = static()
+
+    @property
+    def status(self) -> str | np.ndarray:
+        """ "ok"; "not_converged" if a search ended early; else why the results are NaN."""
+        return decode(_STATUSES, self.status_code)
+
+    @keeps_precision
+    def predict(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The function's mean and SD at each row, both shaped as y is. The SD leaves out the noise."""
+        z = self._features_of(x)
+        mean, sd = z @ self.coef, self.prior_sd * lengths(self._spread(z), axis=1)
+        return mean, sd if mean.ndim == 1 else jnp.broadcast_to(sd[:, None], mean.shape)
+
+    @keeps_precision
+    def sample(self, key: Array, x: ArrayLike, count: int | None = None) -> Array:
+        """One function's values at the rows of `x`; or, along a first axis, those of `count` functions.
+
+        A key stands for the same functions at any rows.
+        """
+        z = self._features_of(x)
+        mean, spread = z @ self.coef, self._spread(z)
+        shape = (1 if count is None else whole_number("count", count), spread.shape[1], *mean.shape[1:])
+        shocks = random.normal(key, shape, z.dtype)
+        functions = mean[None] + self.prior_sd * jnp.einsum("rk,sk...->sr...", spread, shocks)
+        return functions[0] if count is None else functions
+
+    def _features_of(self, x: ArrayLike) -> Array:
+        rows = as_floats(x=x)[0].astype(self.coef.dtype)
+        if rows.ndim != 2 or rows.shape[1] != self._dim:
+            raise UsageError(f"x must have shape (rows, {self._dim}), as in training, not {rows.shape}.")
+        require_finite("x", rows)
+        return _columns(self.features, rows)
+
+    def _spread(self, z: Array) -> Array:
+        """Rows whose inner products are the posterior covariances, over prior_sd²."""
+        if self.method == "primal":
+            return z @ self._basis
+        # What projection leaves of (z, 0). Subtracting variances instead would lose a small SD to rounding.
+        padded = jnp.pad(z, ((0, 0), (0, self._basis.shape[1])))
+        return padded - (z @ self._basis[: z.shape[1]]) @ self._basis.T
+
+
+@keeps_precision
+def gaussian_process(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    features: Features,
+    noise_sd: ArrayLike,
+    prior_sd: ArrayLike = 1.0,
+    fit: str | Sequence[str] = (),
+    steps: int = 200,
+    optimizer: "optax.GradientTransformation | None" = None,
+) -> Posterior:
+    """The posterior of y = features(x)·c + noise, where c is N(0, prior_sd²·I) a priori.
+
+    With Z = features(x) and r = noise_sd/prior_sd, c is normal with mean (ZᵀZ + r²I)⁻¹Zᵀy and covariance
+    noise_sd²(ZᵀZ + r²I)⁻¹: see chapter 2 of [Rasmussen and Williams](https://gaussianprocess.org/gpml/). The
+    mean is that of `lstsq` with ridge = r²/len(y). It costs rows × width × the smaller of the two.
+
+    The prior has mean zero, so centre y. Too few random features make the SD too small far from the data.
+
+    Args:
+        features: a `FeatureMap`, or any function from rows to rows of features.
+        fit: which of "lengthscale", "noise_sd" and "prior_sd" to move from their given values to a local
+            maximum of the evidence. A map with a lengthscale for each column has each of them fitted.
+        steps: the most that this search may take. If it has not converged, `status` says so.
+        optimizer: for the logarithms of those values; by default `optax.lbfgs()`.
+
+    Examples:
+        >>> x = np.linspace(-1, 1, 30)[:, None]
+        >>> features = rfx.features.fourier(jr.key(0), dim=1, width=500, lengthscale=0.5)
+        >>> gp = rfx.solve.gaussian_process(x, np.sin(3 * x[:, 0]), features=features, noise_sd=0.1)
+        >>> mean, sd = gp.predict(np.array([[0.5], [5.0]]))
+        >>> mean[0].round(1).item(), sd.round(1).tolist()
+        (1.0, [0.0, 1.0])
+    """
+    problem, vector = checked_problem(x, y)
+    if not callable(features):
+        raise UsageError(f"features must be a feature map or a function of rows, not {features!r}.")
+    values = {}
+    for name, value in zip(_SCALES, (noise_sd, prior_sd), strict=True):
+        require_positive(name, value)
+        if np.ndim(value):
+            raise UsageError(f"{name} must be one number, not an array of shape {np.shape(value)}.")
+        values[name] = jnp.asarray(value, problem.x.dtype)
+    if not jax.tree.leaves(features) or jax.tree.leaves(features)[0] is features:
+        features = jax.tree_util.Partial(features)  # so that the result is a pytree of arrays
+    searched, steps = listed(fit), whole_number("steps", steps)
+    for name in searched:
+        check_choice("name in fit", name, ("lengthscale", *_SCALES))
+    if "lengthscale" in searched:
+        values["lengthscale"] = _free_lengthscale(features).astype(problem.x.dtype)
+    z = _columns(features, problem.x)
+    require(np.isfinite, z, "The features of x hold NaN or infinity.")
+
+    converged = jnp.bool_(True)
+    if searched:
+
+        def mean_evidence(moved: dict[str, Array]) -> Array:
+            at = values | moved
+            columns = _columns(_with_lengthscale(features, at), problem.x) if "lengthscale" in at else z
+            return _fit(columns, problem.y, at["noise_sd"], at["prior_sd"]).log_evidence / problem.y.size
+
+        best, converged = maximise(mean_evidence, {name: values[name] for name in searched}, steps, optimizer)
+        values |= best
+        features = _with_lengthscale(features, values)
+        z = _columns(features, problem.x)
+
+    found = _fit(z, problem.y, values["noise_sd"], values["prior_sd"])
+    scales = jnp.stack([values[name] for name in _SCALES])
+    faults = {
+        "nonfinite_input": (problem.status != 0) | ~all_finite(z),
+        "bad_scale": ~(all_finite(scales) & jnp.all(scales > 0)),
+        "ill_conditioned": ~found.is_resolved,
+        "overflow": ~all_finite(found.coef, found.log_evidence),
+    }
+    failure = jnp.select(list(faults.values()), [_STATUSES.index(name) for name in faults], 0)
+    coef, log_evidence, basis = (if_ok(failure, part) for part in found[:3])
+    return Posterior(
+        coef=coef[:, 0] if vector else coef,
+        log_evidence=log_evidence,
+        features=features,
+        noise_sd=values["noise_sd"],
+        prior_sd=values["prior_sd"],
+        status_code=jnp.where((failure == 0) & ~converged, _STATUSES.index("not_converged"), failure),
+        _basis=basis,
+        method="primal" if _is_primal(z) else "dual",
+        _dim=problem.x.shape[1],
+    )
+
+
+def _columns(features: Features, x: Array) -> Array:
+    (z,) = as_floats(features=features(x))
+    if z.ndim != 2 or len(z) != len(x) or not z.shape[1]:
+        raise UsageError(f"features must give an array of shape ({len(x)}, width), not {z.shape}.")
+    return z.astype(x.dtype)
+
+
+def _free_lengthscale(features: Features) -> Array:
+    # Nyström's whitening factor was computed for the lengthscale that the map was built with.
+    if (
+        not isinstance(features, FeatureMap)
+        or "lengthscale" not in features.params
+        or "factor" in features.params
+    ):
+        raise UsageError(
+            "Only fourier and radial features have a lengthscale that can be fitted. For others, "
+            "differentiate log_evidence through the function that builds them."
+        )
+    return jnp.asarray(features.params["lengthscale"])
+
+
+def _with_lengthscale(features: Features, values: dict[str, Array]) -> Features:
+    if "lengthscale" in values and isinstance(features, FeatureMap):
+        return dataclasses.replace(features, params=features.params | {"lengthscale": values["lengthscale"]})
+    return features
+
+
+def _is_primal(z: Array) -> bool:
+    return z.shape[1] <= len(z)
+
+
+class _Fit(NamedTuple):
+    coef: Array
+    log_evidence: Array
+    # Primal: a root of the coefficients' covariance over prior_sd². Dual: an orthonormal basis of (Zᵀ, rI).
+    basis: Array
+    is_resolved: Array  # whether the noise stands clear of the features' rounding errors
+
+
+@jax.jit
+def _fit(z: Array, y: Array, noise_sd: Array, prior_sd: Array) -> _Fit:
+    """By a QR of Z or Zᵀ stacked on rI, which unlike a Gram matrix does not square the condition."""
+    ratio, y = noise_sd / prior_sd, y / prior_sd
+    tall = z if _is_primal(z) else z.T
+    size = tall.shape[1]
+    stacked = jnp.concatenate([tall, ratio * jnp.eye(size, dtype=z.dtype)])
+    is_finite = all_finite(stacked)  # LAPACK may not return on NaN
+    basis, factor = jnp.linalg.qr(jnp.where(is_finite, stacked, jnp.eye(*stacked.shape, dtype=z.dtype)))
+    if _is_primal(z):
+        coef = solve_triangular(factor, transposed(basis[: len(z)]) @ y)
+        misfit = jnp.sum(((y - z @ coef) / ratio) ** 2) + jnp.sum(coef**2)
+        basis = basis[len(z) :]
+    else:
+        whitened = solve_triangular(factor, y, trans="T")
+        coef, misfit = basis[: len(tall)] @ whitened, jnp.sum(whitened**2)
+    log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diagonal(factor)))) + (len(z) - size) * jnp.log(ratio)
+    log_volume += len(z) * (jnp.log(prior_sd) + math.log(math.tau) / 2)
+    log_evidence = jnp.where(is_finite, -misfit / 2 - y.shape[1] * log_volume, jnp.nan)
+    rounding = jnp.finfo(z.dtype).eps * lengths(lax.stop_gradient(z).ravel(), axis=0)
+    return _Fit(prior_sd * coef, log_evidence, basis, ratio > 30 * rounding)
