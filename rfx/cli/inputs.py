@@ -61,11 +61,9 @@ def _features(config: Mapping[str, Any]) -> dict[str, object]:
     if "features" in config["params"]:
         raise UsageError("params.features would be overridden: write features=relu or features.NAME=value.")
     kinds, given = _kinds("features", config, "fourier"), config["features"]
-    defaults: dict[str, object] = {}
     for kind in kinds:
         check_choice("kind of features", kind, FEATURE_KINDS)
-        if "features.kind" in config["grid"]:
-            defaults |= read_yaml(CONFIGS / "features" / f"{kind}.yaml")
+    defaults = _agreed_defaults(kinds) if "features.kind" in config["grid"] else {}
     known = [option for kind in [*kinds, given.get("kind")] for option in kind_options(kind)]
     for name in ("key", "dim", "width"):
         if name in given or f"features.{name}" in config["grid"]:
@@ -73,6 +71,17 @@ def _features(config: Mapping[str, Any]) -> dict[str, object]:
     for name in [name for name in given if name != "kind"]:
         check_choice("key in features:", name, dict.fromkeys(known))
     return defaults | given
+
+
+def _agreed_defaults(kinds: list[str]) -> dict[str, object]:
+    """An option on whose default the kinds differ is left out, so that each keeps its own."""
+    files = [read_yaml(CONFIGS / "features" / f"{kind}.yaml") for kind in kinds]
+    return {
+        name: value
+        for options in files
+        for name, value in options.items()
+        if name == "kind" or all(other.get(name, value) == value for other in files)
+    }
 
 
 def _data(config: Mapping[str, Any]) -> Callable[..., object]:

@@ -1,5 +1,6 @@
 """Feature maps. Each is a callable pytree from `(n, dim)` to `(n, width)` that knows its exact kernel."""
 
+from rfx.features._deep import deep
 from rfx.features._explicit import fourier_series, polynomial, radial
 from rfx.features._fourier import fourier
 from rfx.features._map import FeatureMap
@@ -9,6 +10,7 @@ from rfx.features._sketches import nystroem, polynomial_sketch
 
 __all__ = [
     "FeatureMap",
+    "deep",
     "fourier",
     "fourier_series",
     "median_distance",
