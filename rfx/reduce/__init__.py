@@ -8,6 +8,7 @@ from rfx.reduce._compare import difference, precision_gain
 from rfx.reduce._control import controlled_mean
 from rfx.reduce._coverage import coverage, power
 from rfx.reduce._dependent import clustered_mean, sequence_mean
+from rfx.reduce._exponent import exponent
 from rfx.reduce._reduction import Reduction
 from rfx.reduce._select import selected
 from rfx.reduce._simulation import bias, empirical_se, model_se, mse, relative_bias, rmse
@@ -22,6 +23,7 @@ __all__ = [
     "coverage",
     "difference",
     "empirical_se",
+    "exponent",
     "function_of_mean",
     "importance_mean",
     "interquartile_mean",

@@ -51,6 +51,11 @@ _FAULTS = {
         "not normal",
         "This SE assumes normal draws and is too small for these: go by the interval",
     ),
+    "not_power_law": (
+        "not a power law",
+        "The means leave the fitted line by more than chance and the tolerance allow, so the exponent is "
+        "only an average slope: fit a shorter range with between=, or subtract the curve's floor",
+    ),
     "few_units": ("too few independent units", "The interval needs more clusters, or a longer sequence"),
 }
 
