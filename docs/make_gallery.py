@@ -26,6 +26,7 @@ Each script in `experiments/` cites its paper, states how it departs from it, an
 | `belkin_hsu_xu_2020.py` | the Gaussian model's exact risk |
 | `hastie_2022.py` | ridgeless and ridge regression on isotropic inputs |
 | `mei_montanari_2022.py` | ReLU features on the sphere |
+| `paquette_2024.py` | SGD's loss against compute at each width, and the compute-optimal frontier |
 | `plugin_bias.py` | the bias and variance of log-mean-exp |"""
 
 

@@ -18,6 +18,7 @@ params:
   label_noise: 0.0
   kernel_limit: true
   # n_validation: 200 also scores each fit on that many further rows, to tune on
+  # predict: true also predicts the mean test loss, from the spectrum of up to n_pool (4,000) rows
 
 reductions: [median]
 
@@ -63,7 +64,7 @@ figure:
       xscale: log
       limits: {"kernel_test_error?": kernel limit}
       marks: {threshold: interpolation threshold}
-    - {<<: *panel, show: test_loss, yscale: log, cap: 12, limits: {"kernel_test_loss?": kernel limit}}
+    - {<<: *panel, show: test_loss, yscale: log, cap: 12, limits: {"kernel_test_loss?": kernel limit}, theory: {predicted_test_loss: predicted mean for Gaussian features}}
     - {<<: *panel, show: coef_norm, yscale: log, limits: {}}
     - {<<: *panel, show: train_loss, yscale: linear, limits: {}}
     - {show: "curve?", x: x, curves: 4, ylim: [-2.5, 2.5], theory: {teacher: teacher}}

@@ -11,6 +11,7 @@ from jax import Array
 
 import rfx
 from rfx.trials import shared
+from rfx.trials.prediction import predicted_loss
 
 _CURVE = np.linspace(-1.7, 1.7, 69).round(2)
 
@@ -27,8 +28,21 @@ def auto(data: Any, n_train: Any, n_validation: int | list[int] = 0) -> dict[str
     return {"n_train": default, "n_test": max(1, min(1000, room(max(sizes))[1])), "width": widths}
 
 
-def theory(n_train: int, data: Any) -> dict[str, Any]:
-    known = {"threshold": n_train}
+def theory(
+    n_train: int,
+    data: Any,
+    width: int,
+    ridge: float,
+    features: Mapping[str, object],
+    label_noise: float,
+    predict: bool,
+    n_pool: int,
+) -> dict[str, Any]:
+    known: dict[str, float] = {"threshold": n_train}
+    if predict:
+        known["predicted_test_loss"] = predicted_loss(
+            data, features, n_train=n_train, n_pool=n_pool, width=width, ridge=ridge, label_noise=label_noise
+        )
     if isinstance(data, rfx.data.Teacher) and data.dim == 1:
         return known | {"teacher": rfx.labelled(data(jnp.asarray(_CURVE[:, None]))[:, 0], x=_CURVE)}
     return known
@@ -47,10 +61,13 @@ def trial(
     label_noise: float = 0.0,
     kernel_limit: bool = True,
     n_validation: int = 0,
+    predict: bool = False,
+    n_pool: int = 4000,
 ) -> dict[str, Any]:
     width, ridge = shared.count("width", width), shared.amount("ridge", ridge)
-    if not isinstance(kernel_limit, bool):
-        raise rfx.UsageError(f"kernel_limit must be true or false, not {kernel_limit!r}.")
+    for name, switch in (("kernel_limit", kernel_limit), ("predict", predict)):
+        if not isinstance(switch, bool):
+            raise rfx.UsageError(f"{name} must be true or false, not {switch!r}.")
     x, y, test_x, test_y = data.split(rng["data"], n_train, n_test)
     y = shared.noisy(rng, y, label_noise, len(data.classes))
     mapping = shared.feature_map(rng["features"], features, x, width[-1])

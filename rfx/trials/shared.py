@@ -48,16 +48,20 @@ def choice(name: str, value: Any, options: Mapping[str, Any]) -> Any:
     return options[value]
 
 
-def feature_map(key: Array, features: Mapping[str, Any], x: Array, width: int) -> "rfx.features.FeatureMap":
+def feature_map(
+    key: Array, features: Mapping[str, Any], x: Array, width: int, median_rows: int = _MEDIAN_ROWS
+) -> "rfx.features.FeatureMap":
     """The map that the `features` config describes, for training inputs `x`."""
     options = dict(features)
     kind = options.pop("kind")
     if kind == "fourier" and options.setdefault("lengthscale", "median") == "median":
         options["lengthscale"] = (
-            rfx.features.median_distance(x[:_MEDIAN_ROWS], kernel=options.get("kernel", "gaussian")) / 2
+            rfx.features.median_distance(x[:median_rows], kernel=options.get("kernel", "gaussian")) / 2
         )
     if kind == "neural":
         options.setdefault("activation", "erf")
+    if kind == "deep":  # in a config, `kind` already names the map
+        options["kind"] = options.pop("limit", "ntk")
     return getattr(rfx.features, kind)(key, dim=x.shape[1], width=count("width", width), **options)
 
 

@@ -287,3 +287,81 @@ def test_benchmark_validity(sweep):
     assert_within(run.estimate(reduce.sd("redrawn")), run.draws.binomial_se[0].values)
     assert (mean(run, "shifted").high < mean(run, "redrawn").low).all()
     assert stats.spearmanr(mean(run, "shifted").value, mean(run, "original").value).statistic > 0.9
+
+
+def prediction_error(run):
+    """The prediction over the simulated mean, less 1."""
+    return run.theory.predicted_test_loss / mean(run, "test_loss").value - 1
+
+
+@pytest.mark.parametrize("features", ["fourier", "relu"])
+@pytest.mark.parametrize("data", ["digits", "fashion_mnist", "table"])
+def test_predicted_curve_is_within_a_tenth(sweep, data, features):
+    from sklearn.datasets import load_diabetes
+
+    options = []
+    if data == "fashion_mnist":
+        needs(FASHION.exists(), "Debian's dataset-fashion-mnist is not installed")
+        options = [f"data.path={FASHION}", "params.n_pool=2000"]
+    elif data == "table":
+        load_diabetes(as_frame=True, scaled=False).frame.to_csv("diabetes.csv", index=False)
+        options = ["data.path=diabetes.csv", "data.target=target"]
+    grid = ["grid.width=[100,195,450,900]", "grid.ridge=[1e-3]", "replicates=20"]
+    assert (abs(prediction_error(sweep(f"data={data}", f"features={features}", *options, *grid))) < 0.1).all()
+
+
+def test_double_descent_is_predicted_with_no_ridge_and_changes_no_draw(sweep):
+    settings = ["grid.width=[10,100,195,300,460,900]", "params.kernel_limit=false", "replicates=20"]
+    run = sweep("params.predict=true", *settings)
+    assert (abs(prediction_error(run).drop_sel(width=300)) < 0.1).all()
+    assert np.isinf(run.theory.predicted_test_loss.sel(width=300))
+    plain = sweep(*settings)
+    assert run.draws.equals(plain.draws) and "predicted_test_loss" not in plain.theory
+
+
+def test_double_descent_is_predicted_with_noisy_targets_and_deep_features(sweep):
+    data = ["data=power_law", "data.dim=30", "data.decay=0.5", "params.label_noise=1", "params.n_train=100"]
+    deep = ["features=deep", "features.activation=erf", "features.limit=nngp", "grid.features.depth=[1,3]"]
+    settings = [
+        "grid.width=[50,300]",
+        "params.predict=true",
+        "params.n_pool=1500",
+        "params.kernel_limit=false",
+    ]
+    run = sweep(*data, *deep, *settings)
+    assert (abs(prediction_error(run)) < 0.1).all()
+    assert (run.draws.test_loss.diff("features.depth") != 0).all()
+
+
+def test_scaling_laws(sweep):
+    run = sweep("grid.width=[16,32,64,128,256]", "replicates=40")
+    for name in ("loss", "budget_loss"):
+        # 4.5, as there are 50 cells.
+        assert_within(run.estimate(reduce.difference(name, other=f"exact_{name}")), 0, ses=4.5)
+    widths, rows, compute = (
+        run.estimate(reduce.exponent(name, along=axis, between=ends))
+        for name, axis, ends in [
+            ("loss", "width", [16, 128]),
+            ("loss", "rows", [64, 512]),
+            ("budget_loss", "compute", None),
+        ]
+    )
+    # Where the other resource is ample, these sizes come within 15% of the limits.
+    for found, limit in [
+        (widths.value[-1], "width"),
+        (rows.value[-1], "rows"),
+        (compute.value.mean(), "compute"),
+    ]:
+        assert found.item() == pytest.approx(run.theory[f"{limit}_exponent"].mean().item(), rel=0.15)
+    assert (
+        widths.low[0] > -0.2
+        and "not a power law" in run.estimate(reduce.exponent("loss", along="rows")).warning[0].item()
+    )
+    assert "not support extrapolation" in widths.contract.boundary
+
+
+def test_tangent_kernel(sweep):
+    run = sweep("grid.width=[32,96,288]", "replicates=24")
+    slope = run.estimate(reduce.exponent("gap", along="width"))
+    assert_within(slope, -1)
+    assert slope.high < -0.7 and mean(run, "gap").high[-1] < 0.03 * mean(run, "kernel_test_loss").low[-1]

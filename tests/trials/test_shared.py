@@ -33,3 +33,19 @@ def test_a_validation_split_changes_no_other_result():
     xr.testing.assert_allclose(validated[list(plain)], plain, rtol=1e-12)
     assert set(validated) - set(plain) == {"validation_loss", "validation_error"}
     assert (validated.validation_loss != validated.test_loss).all()
+
+
+@pytest.mark.parametrize(
+    ("kinds", "expected"), [("[fourier,deep]", "relu"), ("[neural,relu]", "erf"), ("[neural,deep]", None)]
+)
+def test_swept_kinds_keep_their_own_activation(cli, monkeypatch, kinds, expected):
+    class Planned(Exception):
+        pass
+
+    def stop(request, *_):
+        raise Planned(request.plan)
+
+    monkeypatch.setattr("rfx.cli.sweep.prepare", stop)
+    with pytest.raises(Planned) as caught:
+        cli("sweep", f"grid.features.kind={kinds}")
+    assert caught.value.args[0].params["features"].get("activation") == expected
