@@ -35,7 +35,7 @@ if __name__ == "__main__":
     )
     loss, exact = (run.estimate(rfx.reduce.mean(name)) for name in ("loss", "exact_loss"))
 
-    figure = Figure(layout="constrained")
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     for width in widths:
         value, low, high = (part.sel(width=width) for part in (loss.value, loss.low, loss.high))
@@ -51,6 +51,9 @@ if __name__ == "__main__":
     axes.set(
         xscale="log", yscale="log", xlabel="compute (width × rows)", ylabel="mean loss, with 95% intervals"
     )
-    axes.legend()
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     rfx.plot.save(figure, out / "figure")
     print(loss, f"\nWrote {out / 'figure.png'} and {out / 'figure.pdf'}", sep="\n")

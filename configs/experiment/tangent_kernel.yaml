@@ -3,7 +3,7 @@ defaults:
   - override /data: kink_teacher
 
 name: tangent_kernel
-description: A trained network approaches its tangent kernel, with a squared gap that falls about as 1/width.
+description: A trained network approaches its tangent kernel, with a squared gap that falls nearly as 1/width.
 trial: rfx.trials.tangent_kernel:trial
 replicates: 80
 

@@ -46,7 +46,8 @@ def deep(
 
     Args:
         activation: "relu" (times √2) or "erf", whose kernels are in closed form; or any elementwise function,
-            whose kernel takes a quadrature for each entry and layer, which is about a thousand times slower.
+            whose kernel takes a quadrature for each entry and layer. That is thousands of times slower, and
+            with a kink anywhere but at 0 it is good to only about 1% a layer.
         kind: "ntk" or "nngp".
         bias: the standard deviation of every hidden unit's bias.
 

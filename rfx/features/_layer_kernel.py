@@ -61,7 +61,7 @@ def polar(x: Array, other: Array) -> tuple[Array, Array, Array]:
     apart, opposed = (
         safe_sqrt(squared_distances(x, sign * other, jnp.ones((1, 1), x.dtype))) for sign in (1, -1)
     )
-    return left, right, 2 * jnp.arctan2(opposed + ((left == 0) | (right == 0)), apart)
+    return left, right, 2 * jnp.arctan2(opposed + ((left == 0) | (right == 0)).astype(x.dtype), apart)
 
 
 @jax.jit(static_argnums=2)

@@ -34,7 +34,7 @@ def exponent(
     `details` holds `prefactor`, which is a, and `misfit`, the largest gap between log m and the line.
 
     Args:
-        between: the least and the greatest x to use. By default, all; there must be three at least.
+        between: the least and the greatest x to use. By default, all are used.
         tolerance: a cell is warned of as "not a power law" if some mean is surely further than this from the
             line, in logarithm: 0.01 is about 1%.
 
@@ -66,7 +66,9 @@ def exponent(
         tried = at_values(sample.where_tried(name))
         warnings: tuple[str, ...] = ()
         if (tried.any(axis) & ~tried.all(axis)).any():
-            warnings = (f"incomplete replicates left out: some have draws at only some values of {axis}.",)
+            warnings += (f"incomplete replicates left out: some have draws at only some values of {axis}.",)
+        if len(values) == 2:
+            warnings += (f"power law unchecked: any two values of {axis} lie on a line, so add a third.",)
         return Recipe(
             [draws.sel({axis: value}, drop=True) for value in values],
             functools.partial(_summary, logs, tolerance),
@@ -99,9 +101,11 @@ def _values_used(axis: str, labels: np.ndarray, between: Sequence[float] | None)
     values = sorted(value for value in labels.tolist() if low <= value <= high)
     if wrong := [value for value in values if not 0 < value < np.inf]:
         raise UsageError(f"{axis}={wrong[0]} has no finite logarithm: leave it out with between=[LOW, HIGH].")
-    if len(values) < 3:
+    if len(values) < 2:
+        place = "" if between is None else f" between {low:g} and {high:g}"
         raise UsageError(
-            f"An exponent needs three values of {axis}, to see whether they lie on a line, and has {values}."
+            f"An exponent needs two values of {axis}{place}, and has {values}: add some, or change the "
+            "reductions."
         )
     return values
 

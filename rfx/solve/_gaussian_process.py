@@ -238,7 +238,7 @@ def _fit(z: Array, y: Array, noise_sd: Array, prior_sd: Array) -> _Fit:
     size = tall.shape[1]
     stacked = jnp.concatenate([tall, ratio * jnp.eye(size, dtype=z.dtype)])
     is_finite = all_finite(stacked)  # LAPACK may not return on NaN
-    basis, factor = jnp.linalg.qr(jnp.where(is_finite, stacked, jnp.eye(*stacked.shape, dtype=z.dtype)))
+    basis, factor = jnp.linalg.qr(jnp.where(is_finite, stacked, jnp.eye(len(stacked), size, dtype=z.dtype)))
     if _is_primal(z):
         coef = solve_triangular(factor, transposed(basis[: len(z)]) @ y)
         misfit = jnp.sum(((y - z @ coef) / ratio) ** 2) + jnp.sum(coef**2)

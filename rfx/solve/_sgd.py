@@ -53,9 +53,7 @@ def _sgd(problem: Problem, learning_rate: Array, asked: tuple[int, ...], batch: 
     counts, places = np.unique(asked, return_inverse=True)
     last = int(counts[-1])
 
-    def step(
-        carry: tuple[Array, Array], item: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], None]:
+    def step(carry: tuple[Array, Array], item: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
         (coef, kept), (rows, targets, slot) = carry, item
         coef = coef - 2 * learning_rate / batch * (rows.T @ (rows @ coef - targets))
         # Every step writes to the slot of the next count asked for, so the last write is the right one.

@@ -87,7 +87,9 @@ def _risks(eigenvalues: Array, powers: Array, settings: list[Array], pool: float
     def risk(setting: list[Array]) -> Array:
         n, width, ridge, noise_sd = setting
         is_valid = (n > 0) & (width > 0) & (ridge >= 0) & (noise_sd >= 0) & ((n < pool) | math.isinf(pool))
-        found = _risk(eigenvalues, powers, n, width, times_two_to(ridge, -unit), noise_sd, pool)
+        # Beyond this cap nothing is learned, and the search for κ could overflow.
+        ridge = jnp.minimum(times_two_to(ridge, -unit), math.sqrt(jnp.finfo(ridge.dtype).max))
+        found = _risk(eigenvalues, powers, n, width, ridge, noise_sd, pool)
         return jnp.where(is_valid & ~jnp.isnan(eigenvalues).any(), found, jnp.nan)
 
     at_once = max(1, 2**20 // len(eigenvalues))

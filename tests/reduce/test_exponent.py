@@ -40,6 +40,7 @@ def test_a_floor_is_warned_of_unless_it_is_left_out_or_tolerated():
     draws = curves(np.maximum(1 / SIZES, 1 / 16))
     assert "not a power law" in exponent(along="size").apply(draws).warning.item()
     assert not exponent(along="size", tolerance=1).apply(draws).warning.item()
+    assert exponent(along="size", between=[8, 32]).apply(draws).warning.item() == "power law unchecked"
     early = exponent(along="size", between=[2, 8]).apply(draws)
     assert not early.warning.item() and abs(early.value + 1) < 4 * early.se
     assert "from 2 to 8" in early.contract.target and "not support extrapolation" in early.contract.boundary
@@ -75,7 +76,7 @@ def test_only_replicates_that_were_kept_in_every_cell_are_used():
     [
         ({"along": "sise"}, "Did you mean 'size'"),
         ({"along": "study"}, "study=0 has no finite logarithm"),
-        ({"along": "size", "between": [2, 4]}, "three values"),
+        ({"along": "size", "between": [2, 3]}, "two values of size between 2 and 3"),
         ({"along": "size", "between": 4}, "least and the greatest"),
         ({"along": "size", "tolerance": -1}, "tolerance"),
     ],

@@ -363,5 +363,6 @@ def test_scaling_laws(sweep):
 def test_tangent_kernel(sweep):
     run = sweep("grid.width=[32,96,288]", "replicates=24")
     slope = run.estimate(reduce.exponent("gap", along="width"))
-    assert_within(slope, -1)
-    assert slope.high < -0.7 and mean(run, "gap").high[-1] < 0.03 * mean(run, "kernel_test_loss").low[-1]
+    # The exponent tends to −1, and is about −0.9 at such widths.
+    assert slope.low > -1.2 and slope.high < -0.7
+    assert mean(run, "gap").high[-1] < 0.03 * mean(run, "kernel_test_loss").low[-1]
