@@ -89,6 +89,7 @@ def test_too_few_features_are_too_sure_far_from_the_data():
     assert few.predict(far)[1].mean() < 0.3 and many.predict(far)[1].mean() > 0.8
 
 
+@pytest.mark.slow
 def test_traced_faults_have_a_status():
     make = jax.jit(jax.vmap(lambda y, sd: gaussian_process(X, y, features=jnp.sin, noise_sd=sd)))
     gp = make(jnp.array([Y, Y, Y * np.nan]), jnp.array([0.2, -0.2, 0.2]))

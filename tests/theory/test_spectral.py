@@ -63,7 +63,7 @@ def test_power_outside_the_kernel_acts_as_noise():
     np.testing.assert_allclose(risk, 0.5 + (0.5 + 0.25) * 3 / 20)
 
 
-@pytest.mark.parametrize("ridge", [0, 0.01])
+@pytest.mark.parametrize("ridge", [pytest.param(0, marks=pytest.mark.slow), 0.01])
 def test_a_pool_barely_larger_than_n_predicts_the_population(ridge):
     generator, (eigenvalues, powers) = np.random.default_rng(1), SPECTRUM
     settings = {"n": 100, "width": [30, 300, np.inf], "ridge": ridge}

@@ -321,14 +321,14 @@ def test_double_descent_is_predicted_with_no_ridge_and_changes_no_draw(sweep):
 
 def test_double_descent_is_predicted_with_noisy_targets_and_deep_features(sweep):
     data = ["data=power_law", "data.dim=30", "data.decay=0.5", "params.label_noise=1", "params.n_train=100"]
-    deep = ["features=deep", "features.activation=erf", "features.limit=nngp", "grid.features.depth=[1,3]"]
+    deep = ["features=deep", "features.activation=erf", "grid.features.depth=[1,3]"]
     settings = [
         "grid.width=[50,300]",
         "params.predict=true",
         "params.n_pool=1500",
         "params.kernel_limit=false",
     ]
-    run = sweep(*data, *deep, *settings)
+    run = sweep(*data, *deep, *settings, "params.ridge=1e-3")
     assert (abs(prediction_error(run)) < 0.1).all()
     assert (run.draws.test_loss.diff("features.depth") != 0).all()
 
