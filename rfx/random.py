@@ -38,8 +38,14 @@ _DENOMINATOR = (
 def normal(key: Array, shape: tuple[int, ...] = (), dtype: Any = float, *, sampler: str = "iid") -> Array:
     """Standard normal draws; in float64 they equal `jax.random.normal`'s to about ten digits.
 
-    Unlike JAX's, the float32 draws are the same numbers at lower precision, and a draw with more rows
+    Unlike JAX's, the float32 draws agree with the float64 ones, to about four digits and less in the tails.
+    A draw with more rows
     always begins with the draw with fewer. `sampler` is as in `uniform`.
+
+    Examples:
+        >>> z = rfx.random.normal(jr.key(0), (4,), sampler="antithetic")
+        >>> round(abs(float(z.sum())), 5)
+        0.0
     """
     require_key(key)
     return _normal(key, tuple(shape), jax.dtypes.canonicalize_dtype(dtype), sampler)
@@ -59,6 +65,10 @@ def uniform(key: Array, shape: tuple[int, ...] = (), dtype: Any = float, *, samp
     Args:
         sampler: "iid"; "antithetic", where each odd row is 1 minus the row before; or "sobol", for scrambled
             Sobol points, which are most even in powers of two.
+
+    Examples:
+        >>> round(float(rfx.random.uniform(jr.key(0), (1024,), sampler="sobol").mean()), 3)
+        0.5
     """
     shape, dtype = tuple(shape), jax.dtypes.canonicalize_dtype(dtype)
     check_choice("sampler", sampler, ("iid", "antithetic", "sobol"))

@@ -30,6 +30,11 @@ def arrays(
 
     The `.npz` may also hold `test_x` and `test_y`. Text or boolean targets mean classification, unless `task`
     says.
+
+    Examples:
+        >>> data = rfx.data.arrays(np.eye(4), ["a", "b", "a", "b"])
+        >>> data.dim, data.classes
+        (4, ('a', 'b'))
     """
     given = {"x": path, "y": y, "test_x": test_x, "test_y": test_y}
     origin = (

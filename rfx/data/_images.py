@@ -33,7 +33,13 @@ _FASHION_DIGESTS = (
 
 
 def digits() -> Dataset:
-    """The 1,797 handwritten 8 × 8 digits of Alpaydin and Kaynak (CC BY 4.0), which come with rfx."""
+    """The 1,797 handwritten 8 × 8 digits of Alpaydin and Kaynak (CC BY 4.0), which come with rfx.
+
+    Examples:
+        >>> x, y, test_x, test_y = rfx.data.digits().split(jr.key(0), 100, 50)
+        >>> x.shape, y.shape
+        ((100, 64), (100, 10))
+    """
     with resources.as_file(resources.files("rfx.data") / "digits.csv.gz") as path:
         rows = np.loadtxt(path, np.uint8, delimiter=",")
     datasheet = {
@@ -56,7 +62,14 @@ def digits() -> Dataset:
 
 
 def mnist(path: str | os.PathLike[str] | None = None) -> Dataset:
-    """MNIST, from a folder of the four IDX files, gzipped or not. Without one it is downloaded, once."""
+    """MNIST, from a folder of the four IDX files, gzipped or not. Without one it is downloaded, once.
+
+    Any images in the same four files will do.
+
+    Examples:
+        >>> rfx.data.mnist("/usr/share/datasets/fashion-mnist").image_shape
+        (28, 28)
+    """
     folder = path or _download.fetch("mnist", _MNIST_URL, dict(zip(FILES, _MNIST_DIGESTS, strict=True)))
     return _from_idx(
         folder, "MNIST (LeCun, Cortes and Burges)", "See the data set's own terms.", checked=not path
@@ -64,7 +77,15 @@ def mnist(path: str | os.PathLike[str] | None = None) -> Dataset:
 
 
 def fashion_mnist(path: str | os.PathLike[str] | None = None) -> Dataset:
-    """Fashion-MNIST, found as `mnist` is."""
+    """Fashion-MNIST, found as `mnist` is.
+
+    It is by [Xiao, Rasul and Vollgraf (2017)](https://arxiv.org/abs/1708.07747). Debian's
+    `dataset-fashion-mnist` has its files.
+
+    Examples:
+        >>> rfx.data.fashion_mnist("/usr/share/datasets/fashion-mnist").dim
+        784
+    """
     folder = path or _download.fetch(
         "fashion_mnist", _FASHION_URL, dict(zip(FILES, _FASHION_DIGESTS, strict=True))
     )

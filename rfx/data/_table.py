@@ -71,6 +71,12 @@ def table(
         standardise: give numeric inputs mean 0 and SD 1, and centre a numeric target, on the training rows.
         delimiter, decimal, encoding, header, sheet: settle what the file leaves ambiguous. `header` is the
             header's line, or 0 if there is none. `sheet` also chooses a file in a zip archive.
+
+    Examples:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"area": [30, 80, 55], "town": list("aba"), "price": [1.0, 3.1, 2.2]})
+        >>> rfx.data.table(frame, target="price").dim
+        3
     """
     check_choice("missing", missing, ("refuse", "drop", "impute"))
     if task is not None:

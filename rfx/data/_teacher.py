@@ -61,6 +61,11 @@ class Teacher:
 
 
 def teacher(*, dim: int = 10, function: str = "sine") -> Teacher:
-    """Uniform inputs of variance 1, and a "linear", "sine", "kink" or "step" function of their scaled sum."""
+    """Uniform inputs of variance 1, and a "linear", "sine", "kink" or "step" function of their scaled sum.
+
+    Examples:
+        >>> rfx.data.teacher(dim=2).split(jr.key(0), 100, 50).test_x.shape
+        (50, 2)
+    """
     check_choice("teacher function", function, _FUNCTIONS)
     return Teacher(whole_number("dim", dim), function)

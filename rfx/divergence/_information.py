@@ -50,13 +50,27 @@ def _relative_entropy(p: Array, q: Array) -> Array:
 
 @keeps_precision
 def kl(p: ArrayLike, q: ArrayLike) -> Array:
-    """Σ p·log(p/q) over the last axis: infinite if q is 0 where p is not."""
+    """Σ p·log(p/q) over the last axis: infinite if q is 0 where p is not.
+
+    It is in nats ([Kullback and Leibler 1951](https://doi.org/10.1214/aoms/1177729694)).
+
+    Examples:
+        >>> round(float(rfx.divergence.kl([1, 0], [0.5, 0.5])), 4)
+        0.6931
+    """
     return _relative_entropy(*_pair(p, q))
 
 
 @keeps_precision
 def jensen_shannon(p: ArrayLike, q: ArrayLike) -> Array:
-    """The mean KL divergence of p and q from their mixture: at most log 2. SciPy returns its square root."""
+    """The mean KL divergence of p and q from their mixture: at most log 2. SciPy returns its square root.
+
+    With m = (p + q)/2, it is (KL(p, m) + KL(q, m))/2 ([Lin 1991](https://doi.org/10.1109/18.61115)).
+
+    Examples:
+        >>> round(float(rfx.divergence.jensen_shannon([1, 0], [0, 1])), 4)
+        0.6931
+    """
     p, q = _pair(p, q)
     # Doubled, as half of the least number would be 0.
     divergence = (_relative_entropy(2 * p, p + q) + _relative_entropy(2 * q, p + q)) / 4

@@ -16,7 +16,14 @@ from rfx.divergence._weights import distributions, rescaled
 def wasserstein(
     x: ArrayLike, y: ArrayLike, x_weights: ArrayLike | None = None, y_weights: ArrayLike | None = None
 ) -> Array:
-    """Wasserstein-1 between weighted samples on a line: the area between their distribution functions."""
+    """Wasserstein-1 between weighted samples on a line: the area between their distribution functions.
+
+    That is ∫|F(t) − G(t)| dt.
+
+    Examples:
+        >>> float(rfx.divergence.wasserstein([0, 1], [2, 3]))
+        2.0
+    """
     x, y = as_floats(x=x, y=y)
     masses = []
     for name, points, weights in (("x", x, x_weights), ("y", y, y_weights)):
@@ -47,6 +54,13 @@ def transport_cost(p: ArrayLike, q: ArrayLike, cost: ArrayLike) -> Array:
     """The least cost of moving p onto q: Wasserstein-1, if `cost[i, j]` is a ground metric.
 
     It is exact, with no entropic smoothing, and suits up to some hundreds of points.
+
+    It minimises Σ plan·cost over plans whose rows sum to p and columns to q ([Peyré and Cuturi
+    2019](https://arxiv.org/abs/1803.00567)).
+
+    Examples:
+        >>> float(rfx.divergence.transport_cost([1, 0], [0.5, 0.5], [[0, 3], [3, 0]]))
+        1.5
     """
     require(np.isfinite, cost, "cost holds NaN or infinity: give a forbidden move a large, finite cost.")
     p, q = distributions(0, p=p, q=q)

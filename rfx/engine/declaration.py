@@ -44,6 +44,13 @@ def trial(
             each axis as a list.
         backend: "jax", or "python" for a trial that calls SciPy, statsmodels or scikit-learn. Nothing is
             traced then, `rng["data"]` is a `numpy.random.Generator`, and replicates run in worker processes.
+
+    Examples:
+        >>> @rfx.trial(traced="scale", theory=lambda scale: {"sd": scale})
+        ... def trial(rng, *, scale):
+        ...     return {"z": scale * jr.normal(rng["data"])}
+        >>> rfx.sweep(trial, grid={"scale": [1, 2]}, replicates=5, seed=0).theory.sd.values.tolist()
+        [1.0, 2.0]
     """
     check_choice("backend", backend, ("jax", "python"))
     path, traced = ((names,) if isinstance(names, str) else tuple(names) for names in (path, traced))
@@ -96,6 +103,12 @@ def labelled(values: Any, /, **dims: Any) -> Labelled:
     """Name the last dimensions of an array-valued quantity: `labelled(curve, x=np.linspace(0, 1, 50))`.
 
     The coordinates are known in advance: lists or NumPy arrays, not values that the trial computed with JAX.
+
+    Examples:
+        >>> def trial(rng):
+        ...     return {"z": rfx.labelled(jr.normal(rng["data"], (2,)), side=["left", "right"])}
+        >>> rfx.sweep(trial, replicates=5, seed=0).draws.z.dims
+        ('replicate', 'side')
     """
     named = tuple((name, tuple(axis_values(name, coordinates))) for name, coordinates in dims.items())
     expected = tuple(len(coordinates) for _, coordinates in named)

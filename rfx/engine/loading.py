@@ -41,6 +41,13 @@ def load(folder: str | os.PathLike[str], *, partial: bool = False, memory: str |
     """Read a stored run. One with missing or damaged blocks is refused, unless `partial` is set.
 
     `memory`, such as "2GB", bounds what reducing it may take. By default that is what is free.
+
+    Examples:
+        >>> def trial(rng, *, n):
+        ...     return {"mean": jr.normal(rng["data"], (n,)).mean()}
+        >>> _ = rfx.sweep(trial, params={"n": 4}, replicates=10, seed=0, out="runs/first")
+        >>> rfx.load("runs/first").draws["mean"].shape
+        (10,)
     """
     store = FolderStore(folder)
     manifest = store.existing()

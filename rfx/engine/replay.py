@@ -35,6 +35,13 @@ def replay(
 
     With `jit=False` the trial sees concrete values, so `print` and `breakpoint` work inside it. A loaded run
     needs its `data` again, its `trial` if that cannot be imported, and any `params` that JSON cannot hold.
+
+    Examples:
+        >>> def trial(rng, *, n):
+        ...     return {"mean": jr.normal(rng["data"], (n,)).mean()}
+        >>> run = rfx.sweep(trial, grid={"n": [1, 4]}, replicates=10, seed=0)
+        >>> rfx.replay(run, 7).agrees.tolist()
+        [True, True]
     """
     run = run._origin or run
     replicate = whole_number("replicate", replicate, 0, run.draws.sizes[REPLICATE] - 1)

@@ -12,7 +12,7 @@ from rfx.engine.grid import Box, Value
 # The value, on an axis, of the cells that were computed before that setting was given at all.
 UNSET = "(unset)"
 KIND = "features.kind"
-FEATURE_KINDS = ("fourier", "relu", "neural")
+FEATURE_KINDS = ("fourier", "relu", "neural", "deep")
 
 
 def flattened(settings: Mapping[str, object], prefix: str = "") -> dict[str, object]:
@@ -33,7 +33,9 @@ def kind_options(kind: object) -> dict[str, object]:
         return {}
     from rfx import features
 
-    parameters = inspect.signature(getattr(features, str(kind))).parameters
+    parameters = dict(inspect.signature(getattr(features, str(kind))).parameters)
+    if "kind" in parameters:  # in a config, `kind` already names the map
+        parameters["limit"] = parameters.pop("kind")
     # The experiments, not the function, decide what a lengthscale that is left out means.
     return {
         name: UNSET if parameter.default is parameter.empty or name == "lengthscale" else parameter.default

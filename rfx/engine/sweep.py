@@ -59,6 +59,13 @@ def sweep(
     Raises:
         UsageError: for bad input, before any long work.
         RunError: if a cell fails, after the others are done.
+
+    Examples:
+        >>> def trial(rng, *, n):
+        ...     return {"mean": jr.normal(rng["data"], (n,)).mean()}
+        >>> run = rfx.sweep(trial, grid={"n": [1, 100]}, replicates=2000, seed=0)
+        >>> run.estimate(rfx.reduce.sd("mean")).value.round(1).values.tolist()
+        [1.0, 0.1]
     """
     store = driver.open_store(out)
     plan = make_plan(

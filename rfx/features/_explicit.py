@@ -18,7 +18,13 @@ MOST_MONOMIALS = 2_000_000
 
 
 def polynomial(*, dim: int, degree: int, offset: float = 1.0) -> FeatureMap:
-    """Every monomial, scaled so that the inner product is exactly (offset + x·y)^degree."""
+    """Every monomial, scaled so that the inner product is exactly (offset + x·y)^degree.
+
+    Examples:
+        >>> z = rfx.features.polynomial(dim=2, degree=2)([[1.0, 2.0], [1.0, 1.0]])
+        >>> round(float(z[0] @ z[1]), 6)
+        16.0
+    """
     dim = whole_number("dim", dim)
     kernel = PolynomialKernel.checked(degree, offset)
     variables = dim + bool(offset)
@@ -73,6 +79,10 @@ def fourier_series(*, order: int, period: float = math.tau) -> FeatureMap:
 
     A value below the rounding error of its own angle is returned as 0, so a column that vanishes at every
     sample is exactly zero, and no solver can mistake it for a signal.
+
+    Examples:
+        >>> rfx.features.fourier_series(order=1, period=4)([[1.0]]).round(6).tolist()
+        [[1.0, 0.0, 1.0]]
     """
     series = _Series(whole_number("order", order, 0), real_number("period", period, above=0))
     return FeatureMap({}, 1, 2 * series.order + 1, series)
@@ -95,7 +105,12 @@ class _Series:
 
 @keeps_precision
 def radial(centres: Any, *, lengthscale: Any = 1.0, kernel: str = "gaussian") -> FeatureMap:
-    """Radial basis functions: column j is kernel(x, centres[j])."""
+    """Radial basis functions: column j is kernel(x, centres[j]).
+
+    Examples:
+        >>> rfx.features.radial([[0.0], [1.0]])([[0.0]]).round(4).tolist()
+        [[1.0, 0.6065]]
+    """
     (centres,) = as_floats(centres=centres)
     if centres.ndim != 2 or not centres.size:
         raise UsageError(f"centres must have shape (width, dim), not {centres.shape}.")

@@ -29,6 +29,9 @@ def fourier(
 ) -> FeatureMap:
     """Features √(2/width)·cos(ω·x/lengthscale + b), with ω drawn from the kernel's spectrum.
 
+    They are those of [Rahimi and Recht
+    (2007)](https://papers.nips.cc/paper/3182-random-features-for-large-scale-kernel-machines).
+
     Args:
         lengthscale: one number, or one for each dimension. See also `median_distance`.
         kernel: "gaussian", "laplace" (L1), "matern12", "matern32" or "matern52".
@@ -37,6 +40,12 @@ def fourier(
         sampler: "iid", "orthogonal", "hadamard" or "sobol".
 
     With the same key, a narrower map is the first columns of a wider one, rescaled.
+
+    Examples:
+        >>> features = rfx.features.fourier(jr.key(0), dim=1, width=10_000)
+        >>> z = features([[0.0], [1.0]])
+        >>> round(float(z[0] @ z[1]), 1), round(float(features.kernel([[0.0]], [[1.0]])[0, 0]), 4)
+        (0.6, 0.6065)
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
     require_key(key)

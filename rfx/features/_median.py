@@ -24,6 +24,12 @@ def median_distance(x: ArrayLike, *, kernel: str = "gaussian") -> Array:
     The distance is the one that `kernel` uses: L1 for "laplace", else Euclidean. It is 1 if all rows are
     equal. It is exact up to 10,000 rows. Of more, it takes 10,000 that are spread through `x`, and always
     the same ones. The cost is quadratic in the rows, and a few hundred are enough.
+
+    See [Garreau, Jitkrittum and Kanagawa (2017)](https://arxiv.org/abs/1707.07269).
+
+    Examples:
+        >>> float(rfx.features.median_distance([[0.0], [1.0], [3.0]]))
+        2.0
     """
     check_choice("kernel", kernel, KERNELS)
     (x,) = as_floats(x=x)

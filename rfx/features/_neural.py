@@ -31,9 +31,16 @@ def named_activation(activation: str | Callable[[Array], Array]) -> Callable[[Ar
 
 
 def relu(key: Array, *, dim: int, width: int, weights: str = "gaussian", bias: float = 0.0) -> FeatureMap:
-    """Features √(2/width)·max(0, w·x + b), whose kernel is the arc-cosine kernel (Cho and Saul 2009).
+    """Features √(2/width)·max(0, w·x + b), whose kernel is the arc-cosine kernel.
 
     With no bias, k(x, x) = |x|²/dim. `neural` explains the options.
+
+    See [Cho and Saul 2009](https://papers.nips.cc/paper/3628-kernel-methods-for-deep-learning).
+
+    Examples:
+        >>> features = rfx.features.relu(jr.key(0), dim=2, width=100)
+        >>> features.kernel([[1.0, 1.0]], [[1.0, 1.0], [1.0, -1.0]]).round(4).tolist()
+        [[1.0, 0.3183]]
     """
     return neural(key, dim=dim, width=width, activation="relu", weights=weights, bias=bias)
 
@@ -55,6 +62,10 @@ def neural(
         weights: "gaussian" draws w from N(0, I/dim). "sphere" gives every unit the same length, with the
             same covariance; only "relu" and "step" then have an exact kernel.
         bias: the standard deviation of b.
+
+    Examples:
+        >>> rfx.features.neural(jr.key(0), dim=3, width=50, activation="erf")(np.eye(3)).shape
+        (3, 50)
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
     require_key(key)
@@ -107,6 +118,13 @@ def random_basis(
 
     `basis` takes one θ (any pytree) and one row. `kernel` takes two rows and gives E[basis(θ, x) basis(θ,
     y)]; without it, the map has no exact kernel.
+
+    Examples:
+        >>> steps = rfx.features.random_basis(
+        ...     jr.key(0), dim=1, width=50, sample=jr.uniform, basis=lambda edge, x: 1.0 * (x[0] > edge)
+        ... )
+        >>> steps([[0.5]]).shape
+        (1, 50)
     """
     dim, width = whole_number("dim", dim), whole_number("width", width)
     require_key(key)

@@ -20,9 +20,19 @@ from rfx.features._map import FeatureMap
 def nystroem(
     key: Array, x: Any, *, width: int, lengthscale: Any = 1.0, kernel: str = "gaussian"
 ) -> FeatureMap:
-    """Nyström features on `width` landmarks drawn from the rows of `x` (Williams and Seeger 2001).
+    """Nyström features on `width` landmarks drawn from the rows of `x`.
 
     They are exact at the landmarks and below the kernel elsewhere: accurate, but not unbiased.
+
+    With L the Cholesky factor of the landmarks' kernel matrix, a row's features are L⁻¹k(landmarks, x). See
+    [Williams and Seeger
+    2001](https://papers.nips.cc/paper/1866-using-the-nystrom-method-to-speed-up-kernel-machines).
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(5, 2))
+        >>> features = rfx.features.nystroem(jr.key(0), x, width=5)
+        >>> np.allclose(features(x) @ features(x).T, features.kernel(x))
+        True
     """
     (x,) = as_floats(x=x)
     if x.ndim != 2:
@@ -71,7 +81,15 @@ class _Whitened:
 
 
 def polynomial_sketch(key: Array, *, dim: int, width: int, degree: int, offset: float = 1.0) -> FeatureMap:
-    """TensorSketch (Pham and Pagh 2013): an unbiased estimate of (offset + x·y)^degree at any width."""
+    """TensorSketch: an unbiased estimate of (offset + x·y)^degree at any width.
+
+    See [Pham and Pagh 2013](https://doi.org/10.1145/2487575.2487591).
+
+    Examples:
+        >>> z = rfx.features.polynomial_sketch(jr.key(0), dim=2, width=4096, degree=2)([[1.0, 2.0], [1.0, 1.0]])
+        >>> round(float(z[0] @ z[1]))
+        16
+    """
     dim, width = whole_number("dim", dim), whole_number("width", width)
     kernel = PolynomialKernel.checked(degree, offset)
     bins, signs = random.words(key, (kernel.degree, dim + bool(offset)))

@@ -31,7 +31,15 @@ def on_draws(
 
 
 def mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The mean, with Student's t interval, lengthened on the side to which the draws are skewed."""
+    """The mean, with Student's t interval, lengthened on the side to which the draws are skewed.
+
+    Over n replicates with SD s, the standard error is s/√n.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.mean().apply(z).value.item(), 2)
+        -0.05
+    """
     wording = Wording(
         "The expected value of {q}",
         f"The sample mean; {STUDENT}",
@@ -52,7 +60,16 @@ def _spread(word: str, estimator: str) -> Wording:
 
 
 def variance(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The variance between replicates. Its SE does not assume normality."""
+    """The variance between replicates. Its SE does not assume normality.
+
+    The value is s² = Σ(x − x̄)²/(n − 1), and the interval is that of [Bonett
+    (2006)](https://doi.org/10.1016/j.csda.2004.10.003).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.variance().apply(2 * z).value.item(), 2)
+        3.82
+    """
     wording = _spread("variance", "The unbiased sample variance")
     return reduction(
         "variance", name, level, on_draws(_intervals.variance, wording, moments=4, enough=ENOUGH_FOR_SQUARES)
@@ -60,7 +77,15 @@ def variance(name: str | None = None, *, level: float = 0.95) -> Reduction:
 
 
 def sd(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The standard deviation between replicates. Its SE does not assume normality."""
+    """The standard deviation between replicates. Its SE does not assume normality.
+
+    The value is the root of `variance`, and so are the ends of its interval.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.sd().apply(2 * z).value.item(), 2)
+        1.95
+    """
 
     def summarise(level: float, x: np.ndarray) -> Summary:
         return _intervals.square_root(_intervals.variance(level, x))
@@ -82,18 +107,42 @@ def _order_statistic(word: str, q: float) -> Callable[[Sample, str], Recipe]:
 
 
 def median(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The median, with a distribution-free interval. At level 0.95 that takes six replicates."""
+    """The median, with a distribution-free interval. At level 0.95 that takes six replicates.
+
+    The interval's ends are the draws whose ranks are the binomial quantiles of n and ½.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.median().apply(z).value.item(), 2)
+        -0.07
+    """
     return reduction("median", name, level, _order_statistic("median", 0.5))
 
 
 def quantile(name: str | None = None, *, q: float, level: float = 0.95) -> Reduction:
-    """The `q` quantile, with a distribution-free interval."""
+    """The `q` quantile, with a distribution-free interval.
+
+    The value lies at place q·(n − 1) among the sorted draws. The interval's ends are the draws whose ranks
+    are the binomial quantiles of n and q.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.quantile(q=0.9).apply(z).value.item(), 2)
+        1.23
+    """
     q = real_number("q", q, above=0, below=1)
     return reduction("quantile", name, level, _order_statistic(f"{q:g} quantile", q), f"{q:g}", q=q)
 
 
 def interquartile_mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The mean of the middle half of the draws."""
+    """The mean of the middle half of the draws.
+
+    It drops the ⌊n/4⌋ lowest and the ⌊n/4⌋ highest, so outliers do not move it.
+
+    Examples:
+        >>> round(rfx.reduce.interquartile_mean().apply([1, 2, 3, 1000]).value.item(), 2)
+        2.5
+    """
     wording = Wording(
         "The mean of {q} between its quartiles",
         "The mean after trimming a quarter from each end; the SE is from the winsorised SD, with Student's t",
@@ -106,7 +155,16 @@ def interquartile_mean(name: str | None = None, *, level: float = 0.95) -> Reduc
 
 
 def proportion(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The share of replicates in which a 0-or-1 quantity is 1, with Wilson's interval."""
+    """The share of replicates in which a 0-or-1 quantity is 1, with Wilson's interval.
+
+    For a share p of n, the standard error is √(p(1 − p)/n). See [Brown, Cai and DasGupta
+    (2001)](https://doi.org/10.1214/ss/1009213286).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.proportion().apply(z > 1).value.item(), 2)
+        0.15
+    """
 
     def recipe(sample: Sample, name: str) -> Recipe:
         draws = sample.quantity(name)
@@ -128,7 +186,16 @@ def statistic(
     seed: int = 0,
     level: float = 0.95,
 ) -> Reduction:
-    """Any function of one cell's draws, by a seeded percentile bootstrap in bounded memory."""
+    """Any function of one cell's draws, by a seeded percentile bootstrap in bounded memory.
+
+    The SE is the SD of the function over resamples of the replicates ([Efron
+    1979](https://doi.org/10.1214/aos/1176344552)).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.statistic(np.std).apply(z).value.item(), 2)
+        0.98
+    """
     if not callable(function):
         raise UsageError(
             f"statistic takes the function first and then the quantity's name, not {function!r}."

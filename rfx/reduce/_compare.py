@@ -122,6 +122,12 @@ def difference(
     It is paired where the recorded seeds, streams and dtype show that it is, and Welch's otherwise.
     `paired=True` insists, and for plain arrays declares that rows match. `details` holds both marginal SDs
     and `variance_removed`, the share of the unpaired variance that pairing took away.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"a": z + 0.5, "b": z}
+        >>> round(rfx.reduce.difference("a", other="b", paired=True).apply(draws).value.item(), 2)
+        0.5
     """
 
     def recipe(sample: Sample, name: str) -> Recipe:
@@ -211,6 +217,15 @@ def precision_gain(
     """The percentage by which precision (1/variance) exceeds that of `other`, or of the cell `against`.
 
     Replicates are paired by their number.
+
+    It is 100·(s²(other)/s²(name) − 1). See [Morris, White and Crowther
+    (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"new": z, "old": 2 * z}
+        >>> round(rfx.reduce.precision_gain("new", other="old").apply(draws).value.item(), 2)
+        300.0
     """
 
     def summarise(level: float, x: np.ndarray, y: np.ndarray) -> Summary:

@@ -27,6 +27,15 @@ def controlled_mean(
 
     `control` is one quantity or a list, and `control_mean` their mean or a list of means. `details` holds the
     slopes, and `variance_ratio`: how many times as many replicates a plain mean would need.
+
+    The value is x̄ − bᵀ(c̄ − E c), for the least-squares slopes b. See chapter 8 of [Owen
+    (2013)](https://artowen.su.domains/mc/).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"y": 5 + z, "z": z}
+        >>> round(rfx.reduce.controlled_mean("y", control="z", control_mean=0).apply(draws).value.item(), 2)
+        5.0
     """
     controls = listed(control)
     means = listed(control_mean) if isinstance(control_mean, list | tuple) else [control_mean] * len(controls)

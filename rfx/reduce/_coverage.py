@@ -93,6 +93,14 @@ def coverage(
 
     The interval is the draw ± `se` times the normal quantile for `nominal` (Student's, given `df`). Or it is
     `bounds`: two quantities, of which one may be a number such as infinity, or one quantity with both ends.
+
+    See [Morris, White and Crowther (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"b": z, "s": np.ones(1000)}
+        >>> round(rfx.reduce.coverage("b", se="s", truth=0).apply(draws).value.item(), 2)
+        0.96
     """
     nominal = real_number("nominal", nominal, above=0, below=1)
     if (se is None) == (bounds is None):
@@ -131,6 +139,14 @@ def power(
 
     It is the two-sided Wald test from `se` at size `alpha`. Or it rejects where `bounds`, as in `coverage`,
     exclude `null`; or where `p_value` is at most `alpha`.
+
+    See [Morris, White and Crowther (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"b": 2.8 + z, "s": np.ones(1000)}
+        >>> round(rfx.reduce.power("b", se="s").apply(draws).value.item(), 2)
+        0.8
     """
     alpha = real_number("alpha", alpha, above=0, below=1)
     if [se, bounds, p_value].count(None) != 2:

@@ -14,7 +14,16 @@ from rfx.reduce._sample import Sample
 
 
 def clustered_mean(name: str | None = None, *, cluster: str, level: float = 0.95) -> Reduction:
-    """The mean over rows, with the cluster as the sampling unit. `cluster` names each row's cluster."""
+    """The mean over rows, with the cluster as the sampling unit. `cluster` names each row's cluster.
+
+    With Sⱼ the sum of cluster j's deviations and hⱼ its share of the n rows, the SE is √(ΣSⱼ²/(1 − hⱼ))/n.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"x": z, "school": np.arange(1000) // 50}
+        >>> round(rfx.reduce.clustered_mean("x", cluster="school").apply(draws).value.item(), 2)
+        -0.05
+    """
 
     def summarise(level: float, x: np.ndarray, labels: np.ndarray) -> Summary:
         value, (se, skew, clusters) = x.mean(axis=1), np.empty((3, len(x)))
@@ -50,7 +59,17 @@ def clustered_mean(name: str | None = None, *, cluster: str, level: float = 0.95
 
 
 def sequence_mean(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The mean of a correlated sequence, with an SE from its effective sample size."""
+    """The mean of a correlated sequence, with an SE from its effective sample size.
+
+    That size is n/(1 + 2Σρₖ), for the autocorrelations ρₖ, which are summed as in [Geyer
+    (1992)](https://doi.org/10.1214/ss/1177011137).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> estimate = rfx.reduce.sequence_mean().apply(np.repeat(z, 10))
+        >>> round(estimate.details.effective_size.item(), -2)
+        1000.0
+    """
 
     def summarise(level: float, x: np.ndarray) -> Summary:
         count, spread = x.shape[1], _intervals.sd_of(x)

@@ -174,7 +174,16 @@ def selected(
     best: str = "min",
     level: float = 0.95,
 ) -> Reduction:
-    """The mean of `name` where `by` is best along `over`: as `run.select(...).estimate(mean(name))`."""
+    """The mean of `name` where `by` is best along `over`: as `run.select(...).estimate(mean(name))`.
+
+    Choosing on what is reported flatters the result ([Cawley and Talbot
+    2010](https://jmlr.org/papers/v11/cawley10a.html)).
+
+    Examples:
+        >>> draws = {"val": [[1, 2], [4, 3]], "test": [[10, 20], [40, 30]]}
+        >>> round(rfx.reduce.selected("test", over="axis_1", by="val").apply(draws).value.item(), 2)
+        20.0
+    """
     check_choice("how", how, _SELECTIONS)
     check_choice("best", best, ("min", "max"))
     wording = Wording(

@@ -61,7 +61,16 @@ def _of_errors(
 
 
 def bias(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reduction:
-    """The mean of draw − truth."""
+    """The mean of draw − truth.
+
+    Its standard error is the SD of the errors over √n. See [Morris, White and Crowther
+    (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.bias(truth=1).apply(1.5 + z).value.item(), 2)
+        0.45
+    """
     wording = Wording(
         "The bias of {q}: its expected value less the truth",
         f"The mean error; {STUDENT}",
@@ -74,7 +83,15 @@ def bias(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reducti
 
 
 def relative_bias(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reduction:
-    """The mean of (draw − truth)/truth, as a fraction."""
+    """The mean of (draw − truth)/truth, as a fraction.
+
+    See [Morris, White and Crowther (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.relative_bias(truth=10).apply(11 + z).value.item(), 2)
+        0.1
+    """
     wording = Wording(
         "The bias of {q} as a fraction of the truth",
         f"The mean relative error; {STUDENT}",
@@ -97,7 +114,16 @@ def _squared(word: str, how: str) -> Wording:
 
 
 def mse(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reduction:
-    """The mean squared error."""
+    """The mean squared error.
+
+    It is the mean of (draw − truth)², which is about bias² + variance. See [Morris, White and Crowther
+    (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.mse(truth=0).apply(1 + z).value.item(), 2)
+        1.86
+    """
 
     def summarise(level: float, error: np.ndarray, _: np.ndarray) -> Summary:
         return _intervals.positive_mean(level, error**2)
@@ -107,7 +133,15 @@ def mse(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reductio
 
 
 def rmse(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reduction:
-    """The root of the mean squared error."""
+    """The root of the mean squared error.
+
+    It is √mean((draw − truth)²), in the units of the draws.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.rmse(truth=0).apply(3 * z).value.item(), 2)
+        2.93
+    """
 
     def summarise(level: float, error: np.ndarray, _: np.ndarray) -> Summary:
         return _intervals.square_root(_intervals.positive_mean(level, error**2))
@@ -117,7 +151,16 @@ def rmse(name: str | None = None, *, truth: Any, level: float = 0.95) -> Reducti
 
 
 def empirical_se(name: str | None = None, *, level: float = 0.95) -> Reduction:
-    """The SD of an estimator, with rsimsum's normal-theory SE. `sd` drops that assumption."""
+    """The SD of an estimator, with rsimsum's normal-theory SE. `sd` drops that assumption.
+
+    For an SD s, that standard error is s/√(2(n − 1)). See [Morris, White and Crowther
+    (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.empirical_se().apply(z).value.item(), 2)
+        0.98
+    """
 
     def summarise(level: float, x: np.ndarray) -> Summary:
         return _intervals.square_root(_intervals.normal_variance(level, x))
@@ -143,7 +186,15 @@ def standard_errors(sample: Sample, se: str) -> xr.DataArray:
 
 
 def model_se(name: str | None = None, *, se: str, level: float = 0.95) -> Reduction:
-    """The root mean square of the standard errors `se` that the estimator reported."""
+    """The root mean square of the standard errors `se` that the estimator reported.
+
+    It is √mean(se²). Compare it with `empirical_se`. See [Morris, White and Crowther
+    (2019)](https://doi.org/10.1002/sim.8086).
+
+    Examples:
+        >>> round(rfx.reduce.model_se("b", se="s").apply({"b": [0.1, 0.2], "s": [3, 4]}).value.item(), 2)
+        3.54
+    """
 
     def summarise(level: float, errors: np.ndarray) -> Summary:
         summary = _intervals.square_root(_intervals.positive_mean(level, errors**2))

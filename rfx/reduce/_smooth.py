@@ -36,6 +36,13 @@ def function_of_mean(
     """function(E[name], *E[others]), with a delta-method SE. `function` works elementwise on NumPy arrays.
 
     `correction` removes the plug-in bias of order 1/n: "none", "second_order" or "jackknife".
+
+    The standard error is √(gᵀΣg/n), for the gradient g and the draws' covariance Σ.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.function_of_mean(np.log).apply(np.exp(z)).value.item(), 2)
+        0.42
     """
     if not callable(function):
         raise UsageError(f"function_of_mean takes the function first and then the name, not {function!r}.")
@@ -57,7 +64,14 @@ def function_of_mean(
 
 
 def ratio(name: str | None = None, *, to: str, level: float = 0.95) -> Reduction:
-    """E[name]/E[to]: for instance one stream's share of a variance from `rfx.variance_components`."""
+    """E[name]/E[to]: for instance one stream's share of a variance from `rfx.variance_components`.
+
+    It is the ratio of the two means, and not the mean of the ratios. The SE is the delta method's.
+
+    Examples:
+        >>> round(rfx.reduce.ratio("a", to="b").apply({"a": [1, 5], "b": [2, 2]}).value.item(), 2)
+        1.5
+    """
     recipe = _smooth(np.divide, [to], "none", f"The expected value of {{q}} over that of {to}")
     return reduction("ratio", name, level, recipe, to=to)
 

@@ -61,6 +61,15 @@ def importance_mean(
     The quantity `weights`, or `log_weights`, is the target's density over the proposal's. Set `normalise` if
     it is known only up to a factor. `details` holds the weights' `effective_size` and Pareto shape
     `pareto_k`, and that of weight × draw, `term_pareto_k`. The variance is finite for shapes under 0.5.
+
+    The value is mean(w·x), or Σw·x/Σw if normalised. The shape is that of [Vehtari et al.
+    (2024)](https://arxiv.org/abs/1507.02646).
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> draws = {"beyond": z + 3 > 3, "log_w": -4.5 - 3 * z}  # P(Z > 3), from N(3, 1)
+        >>> round(rfx.reduce.importance_mean("beyond", log_weights="log_w").apply(draws).value.item(), 4)
+        0.0012
     """
     if (weights is None) == (log_weights is None):
         raise UsageError("importance_mean needs either weights=NAME or log_weights=NAME.")
@@ -111,6 +120,11 @@ def log_mean_exp(name: str | None = None, *, level: float = 0.95) -> Reduction:
     """log E[exp(draw)], for a likelihood or a probability that is too small or large to hold.
 
     A draw of minus infinity counts as 0. `details` holds `effective_size` and `pareto_k`.
+
+    Examples:
+        >>> z = np.random.default_rng(0).normal(size=1000)
+        >>> round(rfx.reduce.log_mean_exp().apply(z - 2000).value.item(), 1)
+        -1999.6
     """
 
     def summarise(level: float, logs: np.ndarray) -> Summary:

@@ -80,6 +80,12 @@ def gradient_descent(
 
     Plain descent tends to the minimum-norm fit. The default `learning_rate` is the inverse of the largest
     curvature. `optimizer` is any optax optimiser, in place of plain descent.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> rfx.solve.gradient_descent(x, y, steps=[500]).coef.round(3).tolist()
+        [[1.0, 2.0, 3.0]]
     """
     import optax
 
@@ -137,6 +143,13 @@ def network(
 
     It starts from zero output weights and the layer of `features.neural(key, ...)`. With `frozen` that layer
     stays, which makes it a random-features model. The ridge penalises the output weights.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> fit = rfx.solve.network(jr.key(0), x, y, width=50, steps=[0, 500])
+        >>> bool(fit.train_loss[1] < fit.train_loss[0] / 100)
+        True
     """
     import optax
 

@@ -24,6 +24,10 @@ def kernel_ridge(gram: Any, y: Any, ridge: Any = 0.0, *, cutoff: float | None = 
 
     Eigenvalues below `cutoff` times the largest count as zero. They are squared singular values, so this
     resolves half as many digits of a nearly singular problem as `lstsq` does on features.
+
+    Examples:
+        >>> rfx.solve.kernel_ridge(np.eye(2), [2.0, 4.0], ridge=0.5).coef.round(6).tolist()
+        [1.0, 2.0]
     """
     problem, vector = checked_problem(gram, y, ridge)
     single_ridge(problem)

@@ -85,6 +85,11 @@ def likelihood_fit(
             (predictor, y, scale), each with an entry for every output, that gives its negative
             log-likelihood.
         scale: the noise scale, or "learn" to fit one for each output.
+
+    Examples:
+        >>> fit = rfx.solve.likelihood_fit(np.ones((4, 1)), [1, 1, 1, 0], likelihood="bernoulli")
+        >>> fit.status, round(float(np.exp(fit.coef[0])), 3)  # the odds
+        ('ok', 3.0)
     """
     problem, vector = checked_problem(x, y, ridge, weights)
     single_ridge(problem)

@@ -92,6 +92,13 @@ def lstsq(
         cutoff: treat singular values below this share of the largest as zero.
         standard_errors: also estimate the coefficients' SEs, for independent errors whose variance is
             inversely proportional to the weights. They are NaN where the fit interpolates.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> fit = rfx.solve.lstsq(x, y)
+        >>> fit.coef.round(6).tolist(), int(fit.rank)
+        ([1.0, 2.0, 3.0], 3)
     """
     problem, vector = checked_problem(x, y, ridge, weights)
     single_ridge(problem)

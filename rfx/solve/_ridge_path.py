@@ -54,7 +54,17 @@ def ridge_path(
     equilibrate: bool = True,
     cutoff: float | None = None,
 ) -> RidgePath:
-    """`lstsq` at every ridge from one factorisation, with exact leave-one-out error, even at ridge 0."""
+    """`lstsq` at every ridge from one factorisation, with exact leave-one-out error, even at ridge 0.
+
+    With H the hat matrix, a row's left-out error is its residual over 1 − Hᵢᵢ. Generalised cross-validation
+    is that of [Golub, Heath and Wahba (1979)](https://doi.org/10.1080/00401706.1979.10489751).
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> rfx.solve.ridge_path(x, y, [0, 0.1, 1]).loo.round(2).tolist()
+        [0.0, 0.34, 4.48]
+    """
     problem, vector = checked_problem(x, y, ridges, weights)
     several_ridges(problem)
     if weights is not None:

@@ -51,6 +51,12 @@ def streaming_lstsq(
 
     With a ridge and at least 128 columns, a CPU sums a Gram matrix instead, which is several times quicker,
     for as long as the ridge is large enough to leave about nine digits. The fit's `method` is then "gram".
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> rfx.solve.streaming_lstsq([(x[:10], y[:10]), (x[10:], y[10:])]).coef.round(6).tolist()
+        [1.0, 2.0, 3.0]
     """
     stream = Stream(ridge, may_square=cutoff is None)
     for number, batch in enumerate(batches):

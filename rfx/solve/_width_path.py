@@ -69,12 +69,21 @@ def width_path(
 ) -> WidthPath:
     """The minimum-norm least-squares fit on the first D columns, for each D in `widths`.
 
+    Each fit is a = z⁺y, for the pseudo-inverse of those columns z. Its test error against D is the double
+    descent of [Belkin et al. (2019)](https://arxiv.org/abs/1812.11118).
+
     Args:
         test: the rows to predict.
         features: a nested feature map to apply to `x` and `test`. Each fit is then that of the map of its
             own width. Without one, `x` and `test` are the columns themselves, and should share a scale.
         score: turns one width's predictions into what is kept of them, such as a dict of losses. It is
             compiled anew in each call, so put repeated calls under `jit`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> rfx.solve.width_path(x, y, x[:5], widths=[1, 2, 3]).train_loss.round(2).tolist()
+        [8.04, 5.04, 0.0]
     """
     return _path(x, y, test, widths, None, features, score)
 
@@ -90,7 +99,16 @@ def ridge_surface(
     features: FeatureMap | None = None,
     score: Callable[[Array], Any] | None = None,
 ) -> WidthPath:
-    """`width_path` at every ridge too, with leave-one-out error, from one decomposition for each width."""
+    """`width_path` at every ridge too, with leave-one-out error, from one decomposition for each width.
+
+    Each fit minimises mean |y − z a|² + ridge·|a|², for the first D columns z.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(20, 3))
+        >>> y = x @ [1.0, 2.0, 3.0]
+        >>> rfx.solve.ridge_surface(x, y, x[:5], widths=[1, 2, 3], ridges=[0, 1]).test.shape
+        (3, 2, 5)
+    """
     return _path(x, y, test, widths, ridges, features, score)
 
 

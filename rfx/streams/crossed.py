@@ -21,9 +21,18 @@ def variance_components(
     `function` takes one key for each stream, by name, and is run on all 2^len(streams) pairings of two
     draws. Each result has the shape of its output, is unbiased, and so can be negative in one replicate.
 
+    This is the symmetric decomposition of [Adlam and Pennington (2020)](https://arxiv.org/abs/2011.03321).
+
     Returns:
         `variance`, and the parts that sum to it: `variance_data`, `variance_features` and their interaction
         `variance_data_features`, say. With `truth`, also `bias_squared` and `mse`, their sum.
+
+    Examples:
+        >>> def trial(rng):
+        ...     return rfx.variance_components(lambda a, b: jr.normal(a) + 2 * jr.normal(b), rng, ["a", "b"])
+        >>> run = rfx.sweep(trial, replicates=20_000, seed=0)
+        >>> round(run.estimate(rfx.reduce.ratio("variance_b", to="variance")).value.item(), 1)
+        0.8
     """
     if isinstance(streams, str) or not 1 <= len(streams) <= 4 or len(set(streams)) < len(streams):
         raise UsageError(f"streams must be a list of one to four different names, not {streams!r}.")

@@ -23,8 +23,16 @@ def fourier_variance(
 ) -> Array:
     """The variance of `features.fourier`'s kernel estimate at `difference` = (x − y)/lengthscale.
 
-    Exact for "iid" frequencies (Sutherland and Schneider 2015), and for "orthogonal" ones with the Gaussian
-    kernel (Yu et al. 2016). No formula is known for the other samplers.
+    Exact for "iid" frequencies ([Sutherland and Schneider 2015](https://arxiv.org/abs/1506.02785)), and for
+    "orthogonal" ones with the Gaussian kernel ([Yu et al. 2016](https://arxiv.org/abs/1610.09072)). No
+    formula is known for the other samplers.
+
+    For the phase form it is (1 + k(2Δ)/2 − k(Δ)²)/width, and for sines with cosines (1 + k(2Δ) −
+    2k(Δ)²)/width.
+
+    Examples:
+        >>> round(float(rfx.theory.fourier_variance([1.0], width=1)), 4)
+        0.6998
     """
     width, (difference,) = whole_number("width", width), as_floats(difference=difference)
     require_finite("difference", difference)
@@ -88,6 +96,12 @@ def neural_variance(
     """The variance of `features.neural`'s kernel estimate between each row of `x` and of `other`.
 
     It applies to Gaussian weights.
+
+    With φ the activation, it is (E[φ(u)²φ(v)²] − E[φ(u)φ(v)]²)/width, for a unit's two inputs u and v.
+
+    Examples:
+        >>> rfx.theory.neural_variance([[1.0]], [[1.0]], width=100).round(3).tolist()
+        [[0.05]]
     """
     x, other = as_floats(x=x, other=other)
     if x.ndim != 2 or other.shape[1:] != x.shape[1:]:

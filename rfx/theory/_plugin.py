@@ -16,13 +16,23 @@ _EXP_REMAINDER = [(-1) ** k / math.factorial(k + 2) for k in range(14)]  # (e⁻
 
 @keeps_precision
 def log_mean_exp_bias(batch: Any, *, sigma: Any) -> Array:
-    """E[log mean exp Z] − σ²/2 for `batch` independent Z ~ N(0, σ²). Exact at every batch, for σ up to 8."""
+    """E[log mean exp Z] − σ²/2 for `batch` independent Z ~ N(0, σ²). Exact at every batch, for σ up to 8.
+
+    Examples:
+        >>> round(float(rfx.theory.log_mean_exp_bias(4, sigma=1)), 4)
+        -0.1639
+    """
     return _checked_moments(batch, sigma)[0]
 
 
 @keeps_precision
 def log_mean_exp_variance(batch: Any, *, sigma: Any) -> Array:
-    """The variance of that estimate, under the same conditions."""
+    """The variance of that estimate, under the same conditions.
+
+    Examples:
+        >>> round(float(rfx.theory.log_mean_exp_variance(4, sigma=1)), 4)
+        0.3175
+    """
     return _checked_moments(batch, sigma)[1]
 
 

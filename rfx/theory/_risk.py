@@ -25,8 +25,16 @@ def _non_negative(**named: Any) -> list[Array]:
 def gaussian_risk(width: Any, n: Any, *, used: Any, unused: Any, noise_variance: Any) -> Array:
     """The expected risk, noise included, of the minimum-norm fit on `width` coordinates from `n` rows.
 
-    Exact at finite size for independent standard normal inputs and normal noise (Belkin, Hsu and Xu 2020).
-    `used` and `unused` are |β|² on the fitted coordinates and on the rest. Infinite for |width − n| ≤ 1.
+    Exact at finite size for independent standard normal inputs and normal noise ([Belkin, Hsu and Xu
+    2020](https://arxiv.org/abs/1903.07571)). `used` and `unused` are |β|² on the fitted coordinates and on
+    the rest. Infinite for |width − n| ≤ 1.
+
+    With s = unused + noise_variance and p = width, it is s(1 + p/(n − p − 1)) below the threshold, and
+    used·(1 − n/p) + s(1 + n/(p − n − 1)) above it.
+
+    Examples:
+        >>> round(float(rfx.theory.gaussian_risk(10, 40, used=0.1, unused=0.9, noise_variance=0.04)), 4)
+        1.2641
     """
     return _gaussian_risk(
         *_non_negative(width=width, n=n, used=used, unused=unused, noise_variance=noise_variance)
@@ -46,8 +54,16 @@ def _gaussian_risk(width: Array, n: Array, used: Array, unused: Array, noise_var
 def ridge_risk(gamma: Any, ridge: Any = 0.0, *, signal: Any, noise_variance: Any) -> Array:
     """The excess risk of `lstsq(x, y, ridge)` as rows n and columns p grow with p/n = `gamma`.
 
-    It applies in that limit, to isotropic inputs and a linear target with |β|² = `signal` (Hastie,
-    Montanari, Rosset and Tibshirani 2022). The best ridge is noise_variance·gamma/signal.
+    It applies in that limit, to isotropic inputs and a linear target with |β|² = `signal` ([Hastie,
+    Montanari, Rosset and Tibshirani 2022](https://arxiv.org/abs/1903.08560)). The best ridge is
+    noise_variance·gamma/signal.
+
+    With no ridge it is noise_variance·γ/(1 − γ) below γ = 1, and signal·(1 − 1/γ) + noise_variance/(γ − 1)
+    above.
+
+    Examples:
+        >>> round(float(rfx.theory.ridge_risk(2, 0.4, signal=5, noise_variance=1)), 4)
+        3.1085
     """
     require_positive("gamma", gamma)
     return _ridge_risk(*_non_negative(gamma=gamma, ridge=ridge, signal=signal, noise_variance=noise_variance))
@@ -85,8 +101,12 @@ def random_features_risk(
 
     It applies in that limit, with `width_ratio` = N/d and `rows_ratio` = n/d, to inputs and weights uniform
     on the sphere of radius √d and features activation(θ·x/√d), fitted by mean squared error + (N·ridge/d)|a|²
-    (Mei and Montanari 2022). `signal` and `nonlinear` are the powers of the target's linear part and the
-    rest.
+    ([Mei and Montanari 2022](https://arxiv.org/abs/1908.05355)). `signal` and `nonlinear` are the powers of
+    the target's linear part and the rest.
+
+    Examples:
+        >>> round(float(rfx.theory.random_features_risk(1, 3, 1e-3)), 4)
+        0.667
     """
     require_positive("width_ratio", width_ratio)
     require_positive("rows_ratio", rows_ratio)
