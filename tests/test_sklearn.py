@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import optimize, sparse
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -82,8 +84,33 @@ def test_every_solver_and_partial_fit_give_ridges_answer(table):
     for model in models:
         np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(x), expected, atol=1e-8)
     assert [model.solver_ for model in models] == [*SOLVERS, "streamed"]
-    with pytest.warns(UserWarning, match="starts anew"):
-        models[0].partial_fit(x[:700], y[:700])
+    expected = (
+        Ridge(2 * weights.sum() * 1e-4).fit(np.r_[z, z], np.r_[y, y + 1], np.r_[weights, weights]).predict(z)
+    )
+    for model in models[:2]:
+        np.testing.assert_allclose(model.partial_fit(x, y + 1, weights).predict(x), expected, atol=1e-8)
+    with pytest.raises(ValueError, match="solver='streamed'"):
+        models[2].partial_fit(x, y)
+
+
+@pytest.mark.parametrize(("rows", "solver"), [(60, "direct"), (300, "streamed")])
+def test_the_sd_is_that_of_a_gaussian_process(table, rows, solver):
+    x, y, weights = table[0][:rows], table[1][:rows, 0], table[2][:rows].astype(int) + 1
+    model = RandomFeaturesRegressor(130, ridge=1e-3, solver=solver, random_state=0).fit(x, y, weights)
+    mean, sd = model.predict(3 * x[:9], return_std=True)
+    z, y = np.repeat(np.asarray(model.features_(x)), weights, axis=0), np.repeat(y, weights)
+
+    def process(noise):
+        """A very wide prior stands for the free intercept."""
+        kernel = ConstantKernel(noise / (len(y) * 1e-3)) * DotProduct(0) + ConstantKernel(1e5)
+        return GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(z, y)
+
+    with np.errstate(divide="ignore"):
+        best = optimize.minimize_scalar(
+            lambda noise: -process(noise).log_marginal_likelihood_value_, bounds=(0.1, 3)
+        )
+        expected = process(best.x).predict(np.asarray(model.features_(3 * x[:9])), return_std=True)
+    np.testing.assert_allclose([mean, sd], expected, atol=1e-4)
 
 
 def test_the_solver_is_chosen_by_size_and_hands_over_aloud(table, monkeypatch):

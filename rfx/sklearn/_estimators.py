@@ -1,6 +1,5 @@
 """The estimators: their options, and scikit-learn's conventions."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Self, TypeAlias
 
@@ -163,7 +162,6 @@ class _Model(_OnFeatures):
             )
         if anew:
             self.features_ = self._feature_map(x, np.flatnonzero(weights))
-            self._totals: Totals | None = None
         targets = targets.astype(x.dtype, copy=False)
         return Task(x, targets, weights, self.features_, ridges, self.fit_intercept, self.progress)
 
@@ -175,33 +173,27 @@ class _Model(_OnFeatures):
             found.solver,
             found.method,
         )
+        self._seen = found.seen
         return self
 
     def _can_add_rows(self) -> bool:
         is_choosing = isinstance(self.ridge, str) or np.ndim(self.ridge) > 0
         if is_choosing or getattr(self, "probability", False):
-            raise AttributeError("partial_fit keeps no rows, so it needs one ridge and probability=False.")
+            raise AttributeError("partial_fit sums its rows, so it needs one ridge and probability=False.")
         return True
 
-    def _is_first_batch(self) -> bool:
-        return getattr(self, "_totals", None) is None
+    def _rows_seen(self, purpose: str) -> Task | Totals:
+        if (seen := getattr(self, "_seen", None)) is None:
+            raise UsageError(
+                f"{purpose} needs sums that this fit did not keep: fit it with solver='streamed'."
+            )
+        return seen
 
     def _add_rows(self, x: Rows, targets: np.ndarray, sample_weight: ArrayLike | None) -> Self:
-        if self._is_first_batch() and hasattr(self, "coef_"):
-            warnings.warn(
-                "fit keeps no sums of its rows, so partial_fit starts anew without them. To add rows to a "
-                "model, use partial_fit from the first batch on.",
-                stacklevel=3,
-            )
-        task = self._task(x, targets, sample_weight, anew=self._is_first_batch())
-        totals = self._totals or Totals(float(task.ridges[0]))
-        if (ridge := float(task.ridges[0])) < totals.least_ridge:
-            raise UsageError(
-                f"partial_fit began with ridge={totals.least_ridge}, and cannot lower it: fit anew."
-            )
-        totals.add(task)
-        self._totals = totals
-        return self._keep(totals.solution(ridge, self.fit_intercept))
+        seen = self._rows_seen("partial_fit") if hasattr(self, "coef_") else None
+        return self._keep(
+            _solvers.with_more_rows(seen, self._task(x, targets, sample_weight, anew=seen is None))
+        )
 
     def _predictor(self, x: ArrayLike) -> np.ndarray:
         rows = self._new_rows(x)
@@ -239,13 +231,22 @@ class RandomFeaturesRegressor(RegressorMixin, _Model):
 
     @available_if(_Model._can_add_rows)
     def partial_fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """The exact fit to all batches so far. The first sets the features, and so a median lengthscale."""
+        """The exact fit to all rows so far. The first call sets the features, and a median lengthscale."""
         reset = not hasattr(self, "coef_")
         x, targets = validate_data(self, X, y, **_INPUT, multi_output=True, y_numeric=True, reset=reset)
         return self._add_rows(x, targets, sample_weight)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._predictor(X)
+    def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """With `return_std`, also the SD of the function, without noise, under a Gaussian process.
+
+        The ridge sets the ratio of the noise to the prior, and their size is that of greatest evidence.
+        """
+        mean = self._predictor(X)
+        if not return_std:
+            return mean
+        seen, rows = self._rows_seen("return_std"), self._new_rows(X)
+        sd = _solvers.posterior_sd(seen, self.features_, rows, self.ridge_, self.fit_intercept)
+        return mean, sd.reshape(mean.shape)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -325,7 +326,7 @@ class RandomFeaturesClassifier(ClassifierMixin, _Model):
         if is_new and classes is None:
             raise UsageError("classes must be passed on the first call to partial_fit.")
         if classes is not None:
-            if not (self._is_first_batch() or np.array_equal(np.unique(classes), self.classes_)):
+            if not (is_new or np.array_equal(np.unique(classes), self.classes_)):
                 raise UsageError(
                     f"classes must stay {self.classes_.tolist()} from one partial_fit to the next."
                 )

@@ -5,7 +5,6 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from rfx import _machine, solve
@@ -13,6 +12,7 @@ from rfx._errors import UsageError
 from rfx._progress import Progress
 from rfx.features import FeatureMap
 from rfx.sklearn._inputs import Rows, all_features, feature_blocks
+from rfx.sklearn._summary import Directions
 from rfx.solve._streaming import Stream
 
 SOLVERS = ("auto", "direct", "streamed", "iterative")
@@ -55,6 +55,7 @@ class Solution(NamedTuple):
     method: str
     rank: int | None = None
     loo: np.ndarray | None = None
+    seen: "Task | Totals | None" = None  # what stands for the training rows, for later batches and for SDs
 
     @classmethod
     def of(cls, fit: solve.Fit, ridge: float, solver: str, loo: np.ndarray | None = None) -> "Solution":
@@ -91,7 +92,8 @@ def _direct(task: Task) -> Solution:
     fit = solve.lstsq(
         design, task.targets, float(ridge), weights, intercept=task.intercept, equilibrate=False
     )
-    return Solution.of(fit, ridge, "direct", loo)
+    own = dataclasses.replace(task, x=task.x.copy(), targets=task.targets.copy(), weights=task.weights.copy())
+    return Solution.of(fit, ridge, "direct", loo)._replace(seen=own)
 
 
 def _best(ridges: np.ndarray, loo: np.typing.ArrayLike) -> float:
@@ -128,11 +130,15 @@ def _iterative(task: Task, *, insist: bool) -> Solution | None:
 
 
 class Totals:
-    """What `partial_fit` keeps of the rows: one matrix, as wide and tall as there are features."""
+    """What a streamed fit keeps of its rows: one matrix, as wide and tall as there are features."""
 
     def __init__(self, least_ridge: float) -> None:
         self.least_ridge, self.stream = least_ridge, Stream(least_ridge)
         self._weight, self._unit = 0.0, 0.0
+
+    @property
+    def weight(self) -> float:
+        return self._weight * self._unit
 
     def add(self, task: Task) -> None:
         kept = np.flatnonzero(task.weights)
@@ -152,7 +158,7 @@ class Totals:
         fit = self.stream.fit(
             float(ridge * self._weight / self.stream.rows), intercept=intercept, equilibrate=False
         )
-        return Solution.of(fit, ridge, "streamed", loo)
+        return Solution.of(fit, ridge, "streamed", loo)._replace(seen=self)
 
 
 def _streamed(task: Task) -> Solution:
@@ -160,30 +166,51 @@ def _streamed(task: Task) -> Solution:
     totals.add(task)
     if len(task.ridges) == 1:
         return totals.solution(task.ridges[0], task.intercept)
-    loo = _leave_one_out(task, totals.stream.as_rows())
+    loo = _leave_one_out(task, totals)
     return totals.solution(_best(task.ridges, loo), task.intercept, loo)
 
 
-def _leave_one_out(task: Task, summary: np.ndarray) -> np.ndarray:
-    """Exact, from a second pass: each residual over 1 − leverage. `summary` stands for [1 | z | y]."""
-    ones, rest, width = summary[:, 0], summary[:, 1:], task.features.width
-    total = ones @ ones
-    means = task.intercept * (ones @ rest) / total
-    rest = (rest - np.outer(ones, means)) / np.sqrt(total)
-    left, values, right = scipy.linalg.svd(rest[:, :width], full_matrices=False)
-    is_kept = values > values[0] * width * np.finfo(task.x.dtype).eps
-    inverses = np.where(is_kept, 1 / (np.where(is_kept, values, 1) ** 2 + task.ridges[:, None]), 0)
-    coef = (inverses * values)[:, :, None] * (left.T @ rest[:, width:])  # (ridges, directions, outputs)
+def _leave_one_out(task: Task, totals: Totals) -> np.ndarray:
+    """Exact, from a second pass."""
+    directions = Directions.of(
+        totals.stream.as_rows(), task.features.width, task.intercept, float(np.finfo(task.x.dtype).eps)
+    )
     shares, targets = task.weights / task.weights.sum(), task.targets.reshape(len(task.weights), -1)
     loo, kept = np.zeros(len(task.ridges)), np.flatnonzero(shares)
     with Progress.of_a_fit(len(kept), "rows left out", shown=task.progress) as bar:
         for rows, block in feature_blocks(task.features, task.x, kept):
-            turned = (block - means[:width]) @ right.T
-            leverage = shares[rows] * (task.intercept + inverses @ (turned**2).T)
-            residuals = targets[rows] - means[width:] - np.tensordot(coef, turned, (1, 1)).transpose(0, 2, 1)
-            loo += np.sum(residuals**2, axis=2) / (1 - leverage) ** 2 @ shares[rows]
+            loo += directions.left_out_errors(block, targets[rows], shares[rows], task.ridges, task.intercept)
             bar.advance(len(block))
     return loo
+
+
+def posterior_sd(
+    seen: "Task | Totals", features: FeatureMap, x: Rows, ridge: float, intercept: bool
+) -> np.ndarray:
+    if isinstance(seen, Totals):
+        summary, count = seen.stream.as_rows(), seen.weight
+    else:
+        columns = [np.ones(len(seen.weights)), all_features(features, seen.x), seen.targets]
+        summary, count = np.sqrt(seen.weights)[:, None] * np.column_stack(columns), seen.weights.sum()
+    if not ridge > 0 or not count > 1:
+        raise UsageError("return_std needs a ridge above 0, and weights that count for more than one row.")
+    directions = Directions.of(summary, features.width, intercept, np.finfo(float).eps)
+    return np.concatenate(
+        [directions.posterior_sd(block, ridge, count, intercept) for _, block in feature_blocks(features, x)]
+    )
+
+
+def with_more_rows(seen: Task | Totals | None, task: Task) -> Solution:
+    ridge = float(task.ridges[0])
+    totals = seen if isinstance(seen, Totals) else Totals(ridge)
+    if ridge < totals.least_ridge:
+        raise UsageError(
+            f"The rows so far were summed for a ridge of at least {totals.least_ridge}: fit anew."
+        )
+    if isinstance(seen, Task):
+        totals.add(seen)
+    totals.add(task)
+    return totals.solution(ridge, task.intercept)
 
 
 def logistic(task: Task, solver: str) -> Solution:
