@@ -48,6 +48,8 @@ nav:
       - variance.md
       - figures.md
       - tables.md
+      - prediction.md
+      - kernels.md
       - large.md
       - clusters.md
   - Explanation:

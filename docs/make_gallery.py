@@ -1,6 +1,8 @@
 """Run every built-in experiment with its defaults, and write gallery.md with the figures."""
 
 import argparse
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,6 +17,13 @@ DOCS = Path(__file__).resolve().parent
 EXPERIMENTS = {
     path.stem: yaml.safe_load(path.read_text("utf-8"))
     for path in sorted((DOCS.parent / "configs/experiment").glob("*.yaml"))
+}
+
+# For each picture in the manual, its page and the file that the page's code writes.
+EXAMPLES = {
+    "paper": ("paper", "runs/study/figure.png"),
+    "squares": ("figures", "squares.png"),
+    "intervals": ("studies", "intervals.png"),
 }
 
 PUBLISHED = """\
@@ -37,6 +46,25 @@ def redraw(name: str) -> None:
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         shutil.copyfile(Path(out) / "figure.png", DOCS / "figures" / f"{name}.png")
     print(f"{name}: {time.monotonic() - started:.0f} s", flush=True)
+
+
+def redraw_example(name: str) -> None:
+    """The picture that a page's own example makes."""
+    blocks = re.findall(
+        r"(?ms)^```(python|console|yaml)\n(.*?)^```", (DOCS / f"{EXAMPLES[name][0]}.md").read_text("utf-8")
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        for language, code in blocks:
+            if language == "yaml":
+                Path(folder, code.split()[1]).write_text(code, "utf-8")
+            else:
+                arguments = ["-c", code] if language == "python" else shlex.split(code)[2:]
+                subprocess.run(
+                    [sys.executable, *arguments], check=True, cwd=folder, stdout=subprocess.DEVNULL
+                )
+            if (picture := Path(folder, EXAMPLES[name][1])).exists():
+                shutil.copyfile(picture, DOCS / "figures" / f"{name}.png")
+                return
 
 
 def page() -> str:
@@ -62,6 +90,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="redraw only these figures")
     (DOCS / "figures").mkdir(exist_ok=True)
-    for name in parser.parse_args().names or EXPERIMENTS:
-        redraw(name)
+    for name in parser.parse_args().names or [*EXPERIMENTS, *EXAMPLES]:
+        (redraw_example if name in EXAMPLES else redraw)(name)
     (DOCS / "gallery.md").write_text(page(), "utf-8")

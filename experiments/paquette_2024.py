@@ -51,9 +51,6 @@ if __name__ == "__main__":
     axes.set(
         xscale="log", yscale="log", xlabel="compute (width × rows)", ylabel="mean loss, with 95% intervals"
     )
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter("")
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     rfx.plot.save(figure, out / "figure")
     print(loss, f"\nWrote {out / 'figure.png'} and {out / 'figure.pdf'}", sep="\n")

@@ -1,6 +1,7 @@
 """Names and labels that look the same are the same."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,3 +22,8 @@ def one_spelling(labels: np.ndarray) -> np.ndarray:
     for key, text in sorted(zip(keys, spellings, strict=True), key=lambda pair: (len(pair[1]), pair[1])):
         chosen.setdefault(key, text)
     return np.array([*(chosen[key] for key in keys), None], object)[codes]  # a gap's code is -1
+
+
+def joined(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -39,8 +39,7 @@ def normal(key: Array, shape: tuple[int, ...] = (), dtype: Any = float, *, sampl
     """Standard normal draws; in float64 they equal `jax.random.normal`'s to about ten digits.
 
     Unlike JAX's, the float32 draws agree with the float64 ones, to about four digits and less in the tails.
-    A draw with more rows
-    always begins with the draw with fewer. `sampler` is as in `uniform`.
+    A draw with more rows always begins with the draw with fewer. `sampler` is as in `uniform`.
 
     Examples:
         >>> z = rfx.random.normal(jr.key(0), (4,), sampler="antithetic")

@@ -1,4 +1,6 @@
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +45,24 @@ def needs(available, reason):
     """Skip without something that is not Python's to install, except where CI has promised it."""
     if not available:
         (pytest.fail if os.environ.get("RFX_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def typeset(document):
+    """The text of a LaTeX document in the working folder, which must compile with nothing off the page."""
+    needs(shutil.which("pdflatex") and shutil.which("pdftotext"), "pdflatex or pdftotext is not installed")
+    Path("paper.tex").write_text(document, "utf-8")
+    log = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper"],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    assert log.returncode == 0 and not re.search(
+        r"Overfull \\vbox|Overfull \\hbox \(\d\d|too large", log.stdout
+    ), log.stdout
+    return subprocess.run(
+        ["pdftotext", "-layout", "paper.pdf", "-"], capture_output=True, text=True, check=True
+    ).stdout
 
 
 def assert_within(estimate, expected, ses=4):

@@ -1,16 +1,24 @@
 """The examples in the manual run: Python blocks in order, `$` lines as commands, named YAML as files."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
-from helpers import ROOT
+import yaml
+from helpers import FASHION, ROOT, needs, typeset
+
+import rfx
+import rfx.sklearn
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 BLOCKS = {
-    name: re.findall(r"(?ms)^```(python|console|yaml)\n(.*?)^```", path.read_text("utf-8"))
+    name: re.findall(r"(?ms)^```(python|console|yaml|latex)\n(.*?)^```", path.read_text("utf-8"))
     for name, path in PAGES.items()
 }
 
@@ -27,6 +35,42 @@ def test_examples_run(cli, page):
                 cli(*shlex.split(line.removeprefix("$ python -m rfx"))).ok()
         elif named := re.match(r"# (\S+\.yaml)", code):
             Path(named[1]).write_text(code)
+        elif language == "latex":
+            typeset(code)
+
+
+def public_objects(module):
+    for value in (getattr(module, name) for name in module.__all__):
+        if inspect.ismodule(value):
+            yield from public_objects(value)
+        elif callable(value):
+            yield value
+
+
+PUBLIC = [*public_objects(rfx), *public_objects(rfx.sklearn)]
+
+
+def test_every_public_function_has_an_example():
+    assert [one.__name__ for one in PUBLIC if not inspect.isclass(one) and ">>>" not in one.__doc__] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "documented", [one for one in PUBLIC if ">>>" in (one.__doc__ or "")], ids=lambda one: one.__name__
+)
+def test_an_example_in_the_reference_gives_what_it_says(tmp_path, monkeypatch, documented):
+    needs(
+        FASHION.exists() or str(FASHION) not in documented.__doc__,
+        "Debian's dataset-fashion-mnist is not installed",
+    )
+    monkeypatch.chdir(tmp_path)
+    names = {"np": np, "jax": jax, "jnp": jax.numpy, "jr": jax.random, "rfx": rfx}
+    example = doctest.DocTestParser().get_doctest(documented.__doc__, names, documented.__name__, None, 0)
+    assert doctest.DocTestRunner(verbose=False).run(example).failed == 0
+
+
+def test_the_citation_names_this_version():
+    assert yaml.safe_load((ROOT / "CITATION.cff").read_text("utf-8"))["version"] == rfx.__version__
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

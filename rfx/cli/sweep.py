@@ -108,7 +108,8 @@ def _try_results(sweep: Prepared, config: Config) -> None:
     for panel, shown in resolve(estimates, config["figure"].get("panels"))[0]:
         arranged(panel, shown, 1)
     page_options(**{key: value for key, value in config["figure"].items() if key in experiment.PAGE_KEYS})
-    layouts(estimates, config["tables"])
+    if config["tables"]:
+        layouts(estimates, config["tables"])
 
 
 def _blocks_left(sweep: Prepared) -> int:

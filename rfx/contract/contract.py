@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rfx._labels import joined
 from rfx.contract.claims import Claims
 
 UNDECLARED = "undeclared"
@@ -124,7 +125,7 @@ def derive(
     declared = claims.get("quantities", {}).get(quantity, {})
     objective = declared.get("objective", claims.get("objective"))
     own = Wording(*(text.replace("{n}", count).replace("{q}", quantity) for text in wording))
-    fixed = _listed(randomness.fixed if randomness else ())
+    fixed = joined(randomness.fixed if randomness else ())
     stopping = randomness.stopping if randomness else None
     conditions = [step.condition for step in steps]
     if fixed:
@@ -143,7 +144,7 @@ def derive(
             [
                 *(step.record for step in steps),
                 f"Over the replicate axis, with denominator {own.denominator}",
-                axes and f"Each cell of {_listed(axes)} is reduced by itself",
+                axes and f"Each cell of {joined(axes)} is reduced by itself",
                 stopping and _stopping_rule(stopping),
             ],
             [within and f"Within a replicate: {within}"],
@@ -198,13 +199,9 @@ def _sentences(parts: list[Any]) -> list[str]:
     return [part if part.endswith((".", "?", "!")) else f"{part}." for part in parts if part]
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
 def _variation(randomness: Randomness, meanings: Mapping[str, str], has_cells: bool) -> list[Any]:
     def described(names: Sequence[str]) -> str:
-        return _listed(
+        return joined(
             [f"{name} ({meanings[name].rstrip('.')})" if name in meanings else name for name in names]
         )
 
@@ -216,7 +213,7 @@ def _variation(randomness: Randomness, meanings: Mapping[str, str], has_cells: b
 
 
 def _seeds(randomness: Randomness, count: str) -> str:
-    streams = _listed(sorted(randomness.varied + randomness.fixed)) or "none"
+    streams = joined(sorted(randomness.varied + randomness.fixed)) or "none"
     return (
         f"Seed {randomness.seed}, key scheme {randomness.key_scheme}, {randomness.dtype}; "
         f"{count} replicates, numbered from 0; streams: {streams}"

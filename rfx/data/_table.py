@@ -69,8 +69,9 @@ def table(
         missing: "refuse"; "drop" such rows; or "impute" the training mean, and a category of its own for
             text.
         standardise: give numeric inputs mean 0 and SD 1, and centre a numeric target, on the training rows.
-        delimiter, decimal, encoding, header, sheet: settle what the file leaves ambiguous. `header` is the
-            header's line, or 0 if there is none. `sheet` also chooses a file in a zip archive.
+        delimiter: like `decimal` and `encoding`, for where the file leaves that ambiguous.
+        header: the header's line, or 0 if there is none.
+        sheet: of a workbook, or the file in a zip archive.
 
     Examples:
         >>> import pandas as pd

@@ -29,7 +29,8 @@ def review(
     """Check every cell, also those that this sweep does not ask for: the folder describes them together."""
     started, result = store.listing(), Review({}, {}, {})
     other_params = growth.changed_params(manifest, plan, cells)
-    if not recompute:
+    # A parameter that only the theory uses leaves the program as it was, which takes a trace to prove.
+    if not recompute and not (plan.declaration.theory and runner.toolchain):
         refuse(store, cells, {key: text for key, text in other_params.items() if key in started})
     result.changes.update(
         {cell.key: "how the trial declares its axes" for cell in cells if len(plan.split(cell.box)) > 1}

@@ -86,7 +86,8 @@ def polynomial_sketch(key: Array, *, dim: int, width: int, degree: int, offset: 
     See [Pham and Pagh 2013](https://doi.org/10.1145/2487575.2487591).
 
     Examples:
-        >>> z = rfx.features.polynomial_sketch(jr.key(0), dim=2, width=4096, degree=2)([[1.0, 2.0], [1.0, 1.0]])
+        >>> features = rfx.features.polynomial_sketch(jr.key(0), dim=2, width=4096, degree=2)
+        >>> z = features([[1.0, 2.0], [1.0, 1.0]])
         >>> round(float(z[0] @ z[1]))
         16
     """

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from rfx._errors import UsageError, check_choice, flag, real_number, whole_number
 from rfx._files import atomic
+from rfx._labels import joined
 from rfx.plot._caption import caption
 from rfx.plot._facets import Block, arranged
 from rfx.plot._lines import draw_lines
@@ -22,7 +23,6 @@ from rfx.plot._panel import Panel, as_panel, matching
 from rfx.plot._scatter import draw_scatter
 from rfx.plot._style import Palette, Style, plain_ticks, settings
 from rfx.reduce._estimate import Estimate
-from rfx.reduce._phrases import joined
 
 _MOST_PANELS, _MOST_INSIDE, _MOST_ROWS = 12, 4, 5
 _WIDTHS = {"column": 3.3, "page": 6.75}  # inches, in a two-column paper
@@ -251,7 +251,7 @@ def save(figure: Figure, stem: str | os.PathLike[str]) -> None:
         >>> estimate = rfx.reduce.mean().apply(np.random.default_rng(0).normal(size=(50, 4)))
         >>> rfx.plot.save(rfx.plot.figure(estimate), "means")
     """
-    with mpl.rc_context(settings()):
+    with mpl.rc_context(settings(math=True)):  # for a figure of the caller's own making
         for ending, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             with atomic(Path(f"{stem}.{ending}")) as temporary:
                 figure.savefig(temporary, format=ending, metadata=metadata)

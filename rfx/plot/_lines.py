@@ -78,7 +78,7 @@ def _is_same(first: xr.Dataset, second: xr.Dataset) -> bool:
 
 
 def _styles(
-    block: Block, curves: Sequence[_Curve], palette: Palette, is_line: bool
+    block: Block, curves: Sequence[_Curve], palette: Palette, is_line: bool, has_theory: bool
 ) -> dict[tuple[str, int], dict]:
     """Along a line, colour tells the settings apart and dashes the estimates. Else colour tells all."""
     names, keys = distinct_words(block.estimates), list(dict.fromkeys(curve[:2] for curve in curves))
@@ -100,7 +100,7 @@ def _styles(
             "color": looks[group][0],
             "marker": looks[group][1],
             "linestyle": DASHES[key[1] % len(DASHES) * by_setting] if is_line else "none",
-            "label": label or ("simulation" if block.panel.theory else None),
+            "label": label or ("simulation" if has_theory else None),
         }
         for key, group, label in zip(keys, groups, labels, strict=True)
     }
@@ -120,7 +120,7 @@ def draw_lines(
         remarks.append(f"{axis} moves with {x}: {steps}.")
     each = [_curves(facet.panel, block.estimates, tied, remarks) for facet in block.facets]
     everything = [curve for curves in each for curve in curves]
-    styles = _styles(block, everything, palette, is_line)
+    styles = _styles(block, everything, palette, is_line, any(name in theory for name in panel.theory))
 
     values = np.concatenate([np.zeros(0), *(np.ravel(curve.data.value) for curve in everything)])
     finite = values[np.isfinite(values)]
@@ -215,7 +215,8 @@ def _draw_references(
         curves = list(_slices(selected(array, panel.select).isel(tied, missing_dims="ignore"), x))
         # A limit takes the colour of its own curve, where limits differ from curve to curve.
         differ = any(not np.array_equal(one, curves[0][1], equal_nan=True) for _, one in curves)
-        is_coloured = differ and label in panel.limits.values()
+        is_flat = all(np.unique(one).size == 1 for _, one in curves)  # else it would hide under that curve
+        is_coloured = differ and is_flat and label in panel.limits.values()
         style: dict = {
             "linewidth": 0.8,
             "linestyle": DASHES[(labels.index(label) + bool(limits)) % len(DASHES)],

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rfx._errors import listed
 from rfx.reduce._estimate import Estimate
 
 # What each kind of reduction is called, and how that joins the quantity.
@@ -98,12 +97,6 @@ def settings_words(settings: Mapping[str, object]) -> str:
         else f"{axis_words(axis)} = {value_words(axis, value)}"
         for axis, value in settings.items()
     )
-
-
-def joined(words: Sequence[str] | str) -> str:
-    """As in "a, b and c"."""
-    *first, last = listed(words) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def rounded(value: float, se: float) -> tuple[str, str, int]:

@@ -1,15 +1,16 @@
 """Estimates arranged as tables for a paper, with one axis across."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from rfx._errors import UsageError, check_choice, listed, unknown
+from rfx._labels import joined
 from rfx.contract.columns import FAILURE_RATE
 from rfx.reduce._estimate import Estimate
-from rfx.reduce._phrases import axis_words, estimate_words, joined, value_words
+from rfx.reduce._phrases import axis_words, estimate_words, value_words
 from rfx.reduce._sample import find_axes
 
 _MOST_ACROSS, _MOST_ROWS = 8, 200
@@ -40,7 +41,7 @@ class Layout(NamedTuple):
 def layouts(estimates: Sequence[Estimate], asked: object) -> list[Layout]:
     """`asked` is a config's `tables`. Without any, every estimate is shown."""
     if not (entries := listed(asked)):
-        return [table for group in _by_grid(estimates) for table in _of_group(group, {})]
+        return [table for group in by_grid(estimates) for table in _of_group(group, {})]
     found = []
     for entry in entries:
         if not isinstance(entry, Mapping) or "show" not in entry:
@@ -48,7 +49,7 @@ def layouts(estimates: Sequence[Estimate], asked: object) -> list[Layout]:
         for key in entry:
             check_choice("key in a table:", key, ("show", "reduction", "across", "select", "title", "width"))
         check_choice("width of a table", entry.get("width", "text"), _CHARACTERS)
-        found += [table for group in _by_grid(_named(entry, estimates)) for table in _of_group(group, entry)]
+        found += [table for group in by_grid(_named(entry, estimates)) for table in _of_group(group, entry)]
     return found
 
 
@@ -70,84 +71,95 @@ def _grid(estimate: Estimate) -> dict[str, list[object]]:
     return {str(axis): estimate.value[axis].values.tolist() for axis in estimate.value.dims}
 
 
-def _by_grid(estimates: Sequence[Estimate]) -> list[list[Estimate]]:
+def by_grid(estimates: Sequence[Estimate]) -> list[list[Estimate]]:
     groups: dict[str, list[Estimate]] = {}
     for one in estimates:
         groups.setdefault(repr(_grid(one)), []).append(one)
     return list(groups.values())
 
 
-def _of_group(estimates: Sequence[Estimate], asked: Mapping[str, object]) -> list[Layout]:
-    """Along one axis the estimates share a table. Over more, each has its own."""
-    whole, select = _grid(estimates[0]), asked.get("select") or {}
-    places = {axis: list(range(len(labels))) for axis, labels in whole.items()}
+class _Arrangement(NamedTuple):
+    """Which places on each axis are shown, and which axes go down and across."""
+
+    labels: dict[str, list[object]]
+    places: dict[str, list[int]]
+    down: list[str]
+    across: str | None
+
+    def words(self, axis: str, place: int) -> str:
+        return value_words(axis, self.labels[axis][place])
+
+    def cells(self, axes: Sequence[str]) -> Iterator[dict[str, int]]:
+        for index in itertools.product(*(self.places[axis] for axis in axes)):
+            yield dict(zip(axes, index, strict=True))
+
+    def entry(self, estimate: Estimate, cell: Mapping[str, int]) -> Entry | None:
+        index = tuple(cell.get(axis, places[0]) for axis, places in self.places.items())
+        entry = Entry(*(array.data[index] for array in (estimate.value, estimate.se, estimate.warning)))
+        return entry if estimate.replicates.data[index] or "dropped" in entry.warning else None
+
+    def row(self, cell: Mapping[str, int], columns: Iterable[tuple[Estimate, Mapping[str, int]]]) -> Row:
+        entries = [self.entry(estimate, {**cell, **column}) for estimate, column in columns]
+        return Row([self.words(*pair) for pair in cell.items()], entries)
+
+
+def _arranged(estimate: Estimate, asked: Mapping[str, object]) -> _Arrangement:
+    labels, select = _grid(estimate), asked.get("select") or {}
+    places = {axis: list(range(len(values))) for axis, values in labels.items()}
     if not isinstance(select, Mapping):
         raise UsageError(f"A table's select must be a mapping, not {select!r}.")
     for name, wanted in select.items():
-        (axis,) = find_axes(name, list(whole), "axis in a table's select:")
-        for label in listed(wanted):
-            check_choice(f"value of {axis}", label, whole[axis])
-        places[axis] = [whole[axis].index(label) for label in listed(wanted)]
-    varied = [axis for axis in whole if len(places[axis]) > 1]
-    short = [axis for axis in varied if len(places[axis]) <= _MOST_ACROSS]
-    across = max(short, key=lambda axis: len(places[axis])) if short else None
+        (axis,) = find_axes(name, list(labels), "axis in a table's select:")
+        for label in listed(wanted) or [None]:
+            check_choice(f"value of {axis}", label, labels[axis])
+        places[axis] = [labels[axis].index(label) for label in listed(wanted)]
+    varied = sorted((axis for axis in labels if len(places[axis]) > 1), key=lambda axis: len(places[axis]))
+    across = next((axis for axis in reversed(varied) if len(places[axis]) <= _MOST_ACROSS), None)
     if asked.get("across"):
-        (across,) = find_axes(str(asked["across"]), list(whole), "axis in a table's across:")
-    down = sorted((axis for axis in varied if axis != across), key=lambda axis: len(places[axis]))
+        (across,) = find_axes(str(asked["across"]), list(labels), "axis in a table's across:")
+    return _Arrangement(labels, places, [axis for axis in varied if axis != across], across)
+
+
+def _of_group(estimates: Sequence[Estimate], asked: Mapping[str, object]) -> list[Layout]:
+    """Along one axis the estimates share a table. Over more, each has its own."""
+    grid = _arranged(estimates[0], asked)
+    down, across = grid.down, grid.across
     fixed = [
-        f"{axis_words(axis)} = {value_words(axis, whole[axis][places[axis][0]])}"
-        for axis in whole
-        if axis not in (*varied, across)
+        f"{axis_words(axis)} = {grid.words(axis, places[0])}"
+        for axis, places in grid.places.items()
+        if axis not in (*down, across)
     ]
 
-    def entry(estimate: Estimate, cell: Mapping[str, int]) -> Entry | None:
-        index = tuple(cell.get(axis, places[axis][0]) for axis in whole)
-        parts = (array.values[index] for array in (estimate.value, estimate.se, estimate.warning))
-        return Entry(*parts) if np.asarray(estimate._is_tried)[index] else None
-
-    def table(shown: Sequence[Estimate], stub: list[str], columns: list[str], rows: list[Row]) -> Layout:
-        title = estimate_words(shown[0]) if len(shown) == 1 else ""
+    def table(shown: Sequence[Estimate], columns: list[str], rows: Iterable[Row]) -> Layout:
+        title = estimate_words(shown[0]) if len(shown) == 1 and across and down else ""
         title = str(asked.get("title") or ", ".join(filter(None, [title[:1].upper() + title[1:], *fixed])))
-        rows = _without_repeats([row for row in rows if any(row.entries)])
-        return Layout(
-            title,
-            stub,
-            axis_words(across or ""),
-            columns,
-            rows[:_MOST_ROWS],
-            _notes(shown, rows),
-            _CHARACTERS[str(asked.get("width", "text"))],
-        )
+        kept = list(itertools.islice((row for row in rows if any(row.entries)), _MOST_ROWS + 1))
+        stub, room = list(map(axis_words, down)) or [""], _CHARACTERS[str(asked.get("width", "text"))]
+        shown_rows = _without_repeats(kept[:_MOST_ROWS])
+        return Layout(title, stub, axis_words(across or ""), columns, shown_rows, _notes(shown, kept), room)
 
-    cells = [
-        dict(zip(down, index, strict=True)) for index in itertools.product(*(places[axis] for axis in down))
-    ]
-    labels = [[value_words(axis, whole[axis][place]) for axis, place in cell.items()] for cell in cells]
-    names, stub = [estimate_words(one) for one in estimates], list(map(axis_words, down))
-    if across is None and down:
-        rows = [
-            Row(own, [entry(one, cell) for one in estimates]) for own, cell in zip(labels, cells, strict=True)
+    names = [estimate_words(one) for one in estimates]
+    if down and not across:
+        return [
+            table(
+                estimates,
+                names,
+                (grid.row(cell, [(one, {}) for one in estimates]) for cell in grid.cells(down)),
+            )
         ]
-        return [table(estimates, stub, names, rows)]
-    columns = [{across: place} for place in places[across]] if across else [{}]
-    headings = (
-        [value_words(across, whole[across][place]) for place in places[across]] if across else ["estimate"]
-    )
+    columns = list(grid.cells([across] if across else []))
+    headings = [grid.words(across, place) for place in grid.places[across]] if across else ["estimate"]
     if not down:
         rows = [
-            Row([name], [entry(one, column) for column in columns])
+            Row([name], [grid.entry(one, column) for column in columns])
             for name, one in zip(names, estimates, strict=True)
         ]
-        return [table(estimates, [""], headings, rows)]
+        return [table(estimates, headings, rows)]
     return [
         table(
             [one],
-            stub,
             headings,
-            [
-                Row(own, [entry(one, cell | column) for column in columns])
-                for own, cell in zip(labels, cells, strict=True)
-            ],
+            (grid.row(cell, [(one, column) for column in columns]) for cell in grid.cells(down)),
         )
         for one in estimates
     ]
@@ -177,5 +189,5 @@ def _notes(estimates: Sequence[Estimate], rows: Sequence[Row]) -> list[str]:
     if kinds := sorted({part.partition(" (")[0] for text in texts for part in text.split("; ")}):
         notes.append(f"† Warning: {'; '.join(kinds)}.")
     if len(rows) > _MOST_ROWS:
-        notes.append(f"These are the first {_MOST_ROWS} of {len(rows):,} rows.")
+        notes.append(f"These are the first {_MOST_ROWS} rows only.")
     return notes

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from rfx._errors import listed
+from rfx._labels import joined
 from rfx.contract.columns import FAILURE_RATE
 from rfx.reduce._estimate import Estimate
-from rfx.reduce._phrases import axis_words, estimate_words, joined, settings_words, value_words, with_se
+from rfx.reduce._phrases import axis_words, estimate_words, settings_words, value_words, with_se
+from rfx.report.layout import by_grid
 from rfx.report.tables import choices
 
 _LINES, _WIDTH = 34, 120  # of a screen of 40, some go to progress and to the names of the files
@@ -33,16 +35,13 @@ def summary(estimates: Sequence[Estimate], panels: Panels, *, everything: bool) 
         *(_commonest(tally, everything) for tally in choices(estimates)[: None if everything else 1]),
     ]
     room = _LINES - sum(len(lines) + 1 for lines in paragraphs if lines) - 2
-    whole = [
-        line
-        for group in _by_grid(leading if everything else main)
-        for table in _tables(group)
-        for line in [*table, ""]
-    ]
-    if everything or len(whole) <= room + 2:
+    groups = by_grid(leading if everything else main)
+    may_fit = everything or sum(group[0]._is_tried.sum() for group in groups) <= room
+    whole = [line for group in groups if may_fit for table in _tables(group) for line in [*table, ""]]
+    if everything or 0 < len(whole) <= room + 2:
         paragraphs.append([*whole[:-1], _KEY])
     else:
-        group = _by_grid(main)[0]
+        group = groups[0]
         is_curve = sum(size > 1 for size in group[0].value.shape) <= 1
         fits = group[0]._is_tried.sum() <= room - 2
         rows = max(_FEWEST_ROWS, room - 2)
@@ -150,15 +149,6 @@ def _commonest(tally: pd.DataFrame, everything: bool) -> list[str]:
     shown = tally if everything else tally.loc[tally.share.nlargest(_MOST_CHOICES).index].sort_index()
     table = shown.to_string(index=False, formatters={"share": "{:.0%}".format})
     return [f"The commonest choices ({len(shown)} of {len(tally):,}):", *table.splitlines()]
-
-
-def _by_grid(estimates: Sequence[Estimate]) -> list[list[Estimate]]:
-    groups: dict[str, list[Estimate]] = {}
-    for one in estimates:
-        groups.setdefault(
-            repr([(axis, one.value[axis].values.tolist()) for axis in one.value.dims]), []
-        ).append(one)
-    return list(groups.values())
 
 
 def _evenly(count: int, most: int) -> np.ndarray:

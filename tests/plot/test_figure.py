@@ -1,6 +1,11 @@
+import shutil
+import subprocess
+
+import matplotlib as mpl
 import numpy as np
 import pytest
 import xarray as xr
+from helpers import needs
 
 import rfx
 from rfx import reduce
@@ -43,3 +48,110 @@ def test_a_capped_peak_is_labelled_and_does_not_flatten_the_rest():
 def test_a_misspelt_quantity_is_refused():
     with pytest.raises(rfx.UsageError, match="Did you mean 'loss'"):
         rfx.plot.figure(reduce.mean().apply(draws()), panels=[{"show": "los"}])
+
+
+def study(**axes):
+    shape = [len(labels) for labels in axes.values()]
+    values = (
+        np.random.default_rng(0).normal(size=(20, *shape)) / 10 + 1 + np.arange(np.prod(shape)).reshape(shape)
+    )
+    return xr.DataArray(values, axes, ["replicate", *axes], "loss")
+
+
+def is_on_the_page(figure):
+    box = figure.get_tightbbox()
+    return (
+        box.x0 > -0.02
+        and box.y0 > -0.02
+        and box.x1 < figure.get_figwidth() + 0.02
+        and box.y1 < figure.get_figheight() + 0.02
+    )
+
+
+@pytest.mark.parametrize("width", [None, "page"])
+def test_four_axes_get_facets_with_shared_scales_and_one_legend(width):
+    estimate = reduce.mean().apply(
+        study(kind=["a", "b"], n=[1, 2, 3, 4, 5], ridge=np.arange(6.0), width=np.arange(1, 9))
+    )
+    figure = rfx.plot.figure(estimate, width=width)
+    assert len(figure.axes) == 8 and len({(axes.get_xlim(), axes.get_ylim()) for axes in figure.axes}) == 1
+    last = figure.axes[-1]
+    assert last.get_title().replace("\n", ", ") == "b, n = 5"
+    np.testing.assert_array_equal(last.lines[0].get_ydata(), estimate.value[1, 4, 0])
+    (legend,) = figure.legends
+    assert [text.get_text() for text in legend.get_texts()] == [f"ridge = {one}" for one in range(6)]
+    assert "4 of the 5 values of n" in figure.note and is_on_the_page(figure)
+
+
+def test_a_curve_keeps_its_colour_from_panel_to_panel():
+    estimate = reduce.mean().apply(study(method=["a", "b", "c"], n=[1, 2, 3, 4]))
+    panels = [{"show": "loss"}, {"show": "loss", "select": {"method": ["b", "c"]}}]
+    first, second = (
+        {line.get_label(): line.get_color() for line in axes.lines if line.get_label() in "abc"}
+        for axes in rfx.plot.figure(estimate, panels=panels).axes
+    )
+    assert len(set(first.values())) == 3 and second == {name: first[name] for name in "bc"}
+
+
+def maps(estimate, **options):
+    figure = rfx.plot.figure(
+        estimate, panels=[{"show": "loss", "kind": "map", "x": "width", "y": "ridge", **options}]
+    )
+    return figure, [axes.collections[0] for axes in figure.axes[:-1]]
+
+
+def test_maps_share_a_scale_that_suits_their_values():
+    draws = study(kind=["a", "b"], ridge=[0, 1e-4, 1e-2, 1], width=[10, 100, 1000])
+    estimate = reduce.mean().apply(draws)
+    _, (first, second) = maps(estimate, contour=[5, 20])
+    assert first.norm is second.norm and type(first.norm) is mpl.colors.Normalize
+    assert (first.norm.vmin, first.norm.vmax) == (estimate.value.min(), estimate.value.max())
+    x, y = first.get_coordinates()[0, :, 0], first.get_coordinates()[:, 0, 1]
+    np.testing.assert_allclose(x, 10 ** np.arange(0.5, 4))
+    np.testing.assert_allclose(y, [-5e-5, 5e-5, 1e-3, 0.1, 10])
+    assert isinstance(maps(reduce.mean().apply(draws**5))[1][0].norm, mpl.colors.LogNorm)
+    _, (gaps,) = maps(reduce.difference(against={"kind": "a"}, paired=True).apply(draws))
+    assert gaps.norm(0) == 0.5 and gaps.cmap.name == "RdBu_r"
+    _, (chosen, _) = maps(estimate, cmap="magma", clim=[2, 3])
+    assert (chosen.cmap.name, chosen.norm.vmin, chosen.norm.vmax) == ("magma", 2, 3)
+
+
+def test_coverage_shows_its_nominal_level_and_nan_shows_as_no_value():
+    draws = study(ridge=[1, 2], width=[1, 2, 3])
+    draws[0, 0, 1] = np.nan
+    estimate = reduce.coverage("loss", se="se", truth=3, nominal=0.9).apply(
+        {"loss": draws, "se": draws * 0 + 1}
+    )
+    (axes,) = rfx.plot.figure(estimate).axes
+    assert [line.get_ydata() for line in axes.lines if line.get_label() == "nominal 90%"] == [[0.9, 0.9]]
+    assert [(text.get_text(), text.get_position()[0]) for text in axes.texts] == [("no value", 2)]
+    figure, (mesh,) = maps(estimate)
+    assert mesh.norm(0.9) == 0.5 and mesh.get_array().mask[0, 1] and figure.axes[0].patches[0].get_hatch()
+
+
+def test_styles_are_respected_and_maths_is_opt_in():
+    estimate, before = reduce.mean().apply(study(width=[1, 2, 3])), dict(mpl.rcParams)
+    with mpl.rc_context({"font.size": 14, "axes.prop_cycle": mpl.cycler(color=["red"])}):
+        (axes,) = rfx.plot.figure(estimate).axes
+    assert axes.lines[0].get_color() == "red" and axes.xaxis.label.get_size() == 14
+    assert not axes.xaxis.label.get_parse_math()
+    figure = rfx.plot.figure(
+        estimate, width="column", height=2, font="serif", style="ggplot", math=True, note=False
+    )
+    (axes,) = figure.axes
+    assert axes.xaxis.label.get_parse_math() and axes.xaxis.label.get_family()[0] == "serif"
+    assert figure.get_size_inches().tolist() == [3.3, 2] and axes.get_facecolor() != (1, 1, 1, 1)
+    assert is_on_the_page(figure) and not figure.get_supxlabel() and dict(mpl.rcParams) == before
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    for options in ({"width": "wide"}, {"font": "Nowhere Sans"}, {"style": "nothing"}, {"height": -1}):
+        with pytest.raises(rfx.UsageError):
+            rfx.plot.figure(estimate, **options)
+
+
+def test_a_pdf_embeds_its_fonts(tmp_path):
+    needs(shutil.which("pdffonts"), "pdffonts is not installed")
+    rfx.plot.figure(reduce.mean().apply(study(width=[1, 2, 3]))).savefig(tmp_path / "own.pdf")
+    fonts = subprocess.run(
+        ["pdffonts", tmp_path / "own.pdf"], capture_output=True, text=True
+    ).stdout.splitlines()[2:]
+    assert fonts and all("TrueType" in font and font.split()[-5] == "yes" for font in fonts)
