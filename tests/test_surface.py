@@ -1,8 +1,8 @@
 """What users' programs rely on. Run this file to rewrite surface.txt after adding to it."""
 
 import dataclasses
-import importlib
 import inspect
+import pkgutil
 import types
 from pathlib import Path
 
@@ -52,7 +52,8 @@ def surface():
     yield from members(rfx)
     yield from members(rfx.sklearn)
     for name in built_in("experiment"):
-        yield f"experiment {name}{signature(importlib.import_module(f'rfx.trials.{name}').trial)}"
+        trial = pkgutil.resolve_name(read_yaml(CONFIGS / "experiment" / f"{name}.yaml")["trial"])
+        yield f"experiment {name}{signature(trial)}"
     for path in sorted(path for path in CONFIGS.rglob("*.yaml") if path.parent.name != "experiment"):
         yield (
             f"{path.relative_to(CONFIGS).as_posix()}: "
