@@ -1,7 +1,7 @@
 """Names and labels that look the same are the same."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,15 @@ def one_spelling(labels: np.ndarray) -> np.ndarray:
     for key, text in sorted(zip(keys, spellings, strict=True), key=lambda pair: (len(pair[1]), pair[1])):
         chosen.setdefault(key, text)
     return np.array([*(chosen[key] for key in keys), None], object)[codes]  # a gap's code is -1
+
+
+def lookalikes(labels: Iterable[str]) -> list[str]:
+    """The first two labels that differ only in letter case, in width or by a last full stop, if any do."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (other := seen.setdefault(folded(label).removesuffix("."), label)) != label:
+            return [other, label]
+    return []
 
 
 def joined(words: Sequence[str]) -> str:

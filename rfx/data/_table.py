@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rfx._errors import UsageError, check_choice, listed
-from rfx._labels import folded, one_spelling
+from rfx._labels import folded, lookalikes, one_spelling
 from rfx._reading import check_cells
 from rfx._tables.read import read_table
 from rfx._tables.table import Options, Table
@@ -113,6 +113,11 @@ def table(
     if not kept.all():
         columns, is_test = {name: column.at(kept) for name, column in columns.items()}, is_test[kept]
     notes += [doubt for name in inputs for doubt in _input_doubts(name, columns[name], is_test)]
+    notes += [
+        f"{alike[0]!r} and {alike[1]!r} are two values of {name!r}: spell them alike if they are one."
+        for name, column in columns.items()
+        if column.labels is not None and (alike := lookalikes(column.labels))
+    ]
     y, groups = columns[target].spelt(), None if group is None else columns[group].spelt()
     notes += target_doubts(y, target, task)
     if encoded := [name for name in inputs if columns[name].labels is not None]:
@@ -216,10 +221,6 @@ def _input_doubts(name: str, column: _Column, is_test: np.ndarray) -> list[str]:
         raise UsageError(
             f"The text column {name!r} has {len(distinct):,} different values, like an identifier: list it "
             "under the option drop."
-        )
-    if len({label.casefold() for label in column.labels[distinct]}) < len(distinct):
-        notes.append(
-            f"Some values of {name!r} differ only in letter case, and count as different categories."
         )
     if is_test.any() and not np.isin(column.values[is_test], column.values[~is_test]).any():
         notes.append(f"No value of {name!r} in the test table occurs in training: check their spelling.")

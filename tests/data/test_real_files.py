@@ -156,6 +156,15 @@ def test_labels_that_differ_only_in_white_space_are_one(load):
     assert rfx.data.arrays(np.eye(6), np.array(spellings)).classes == data.classes
 
 
+@pytest.mark.parametrize("other", ["YES", "yes.", "\uff59es"])
+def test_labels_that_look_alike_stay_apart_with_a_note(load, other):
+    data = load(f"a,y\nyes,no\n{other},yes\nno,{other}\n")
+    assert len(data.classes) == data.dim == 3
+    for name, note in zip("ay", data.notes, strict=True):
+        assert repr(other) in note and f"two values of {name!r}" in note
+    assert not load("a,y\nyes,no\nyet,yes\nno,yet\n").notes
+
+
 def test_na_is_a_label_where_the_source_or_the_user_says_so(load):
     frame = pd.DataFrame({"a": ["1", "NA", "3"] * 4, "y": ["NA", "EU", "AP"] * 4})
     for source in (frame, frame.astype({"y": "category"})):
