@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import jax
 import jax.numpy as jnp
@@ -100,6 +101,21 @@ def test_only_needy_replicates_get_the_careful_program(compiled, monkeypatch, sh
     assert compiled == batches and sorted(calls) == np.flatnonzero(draws["rank"] == 1).tolist()
     assert len(calls) == pytest.approx(64 * share, abs=4 * (64 * share * (1 - share)) ** 0.5)  # four SEs
     np.testing.assert_allclose(draws.coef, np.linalg.pinv(draws.x.values).sum(axis=2), rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_sweep_with_no_room_for_the_careful_program_says_how_much_it_needs():
+    def smooth(rng):
+        x = jr.normal(rng["data"], (400, 1))
+        features = rfx.features.fourier(rng["features"], dim=1, width=800, lengthscale=1.0)
+        path = rfx.solve.width_path(x, jnp.sin(x[:, 0]), x[:3], widths=[800], features=features)
+        return {"loss": path.train_loss[0], "used_svd": path.used_svd[0]}
+
+    with pytest.raises(rfx.RunError, match="and the budget is 7 MB: raise memory=") as refusal:
+        rfx.sweep(smooth, replicates=2, seed=0, memory="7MB")
+    megabytes = float(re.search(r"needs ([\d.]+) MB", str(refusal.value))[1])
+    draws = rfx.sweep(smooth, replicates=2, seed=0, memory=f"{megabytes + 1}MB").draws
+    assert draws.used_svd.all() and (draws.loss < 1e-12).all()
 
 
 def test_eight_devices_compute_each_replicate_once():
