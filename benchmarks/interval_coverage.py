@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from scipy import integrate, signal, stats
 
 import rfx
@@ -83,6 +84,7 @@ def cases(shape: Any) -> dict[str, tuple[reduce.Reduction, Any]]:
         "clustered_mean (3 rows a cluster)": (reduce.clustered_mean("clustered", cluster="cluster"), 4),
         "sequence_mean (AR 0.5)": (reduce.sequence_mean("sequence"), 4),
         "sequence_mean (independent)": (reduce.sequence_mean("x"), 2),
+        "exponent (3 sizes)": (reduce.exponent("curve", along="size"), -0.5),
         "statistic (mean)": (reduce.statistic(np.add.reduce, "share", resamples=199), 2),
         **{
             f"selected, {how}": (
@@ -122,6 +124,9 @@ def draws(shape: Any, count: int, studies: int = STUDIES) -> Callable[[str], dic
         "choices": choices,
         "clustered": {"cluster": cluster, "clustered": fresh(3 * count) + x[cluster]},
     }
+    sizes = np.array([1, 4, 16])
+    curve = (x[..., None] + fresh(count, len(sizes))) / np.sqrt(sizes)
+    apart["curve"] = xr.Dataset({"curve": (("replicate", "study", "size"), curve)}, {"size": sizes})
     return lambda quantity: apart.get(quantity, columns)
 
 
