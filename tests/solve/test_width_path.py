@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import jax.random as jr
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.linear_model import RidgeCV
 
@@ -47,6 +47,7 @@ KINDS = [
 @pytest.mark.parametrize("widths", [EVERY, FEW], ids=["every", "few"])
 @pytest.mark.parametrize("kind", KINDS)
 @given(seed=st.integers(0, 2**32))
+@example(seed=25149)  # with one input, width 73 has a clear rank, but a QR's span is not the SVD's
 def test_matches_numpy_at_every_width(kind, widths, seed):
     x, y, test = design(kind, seed)
     path = width_path(x, y, test, widths=widths)

@@ -142,6 +142,18 @@ def safe_amplification(dtype: Any) -> float:
 
 def within_tolerance(amplification: Array, condition: Array) -> Array:
     """Whether a route may stand in for an SVD: it is safe, or loses few more digits than the SVD would."""
-    # The estimates overstate the error some fifty times, which float32 has no room for without this floor.
-    safe = max(safe_amplification(amplification.dtype), 1e4)
+    safe = _safe_estimate(amplification.dtype)
     return amplification <= jnp.maximum(safe, condition * jnp.where(condition > safe, 1e3, 30))
+
+
+def is_harmless(discarded: Array, inverse_norm: Array) -> Array:
+    """Whether a part of this norm may be taken as zero, beside a pseudo-inverse of that norm.
+
+    Being under the cut-off is not enough. Unless it lies along singular vectors, it turns the kept ones.
+    """
+    return discarded * inverse_norm <= jnp.finfo(discarded.dtype).eps * _safe_estimate(discarded.dtype)
+
+
+def _safe_estimate(dtype: np.dtype) -> float:
+    # The estimates overstate the error some fifty times, which float32 has no room for without this floor.
+    return max(safe_amplification(dtype), 1e4)

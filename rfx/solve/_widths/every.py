@@ -15,7 +15,16 @@ from rfx._numerics import safe_sqrt, transposed
 from rfx._routes import on_cpu
 from rfx.solve._decompose import largest_singular_value, triangular_inverse
 from rfx.solve._problem import default_cutoff
-from rfx.solve._widths.common import Design, Fits, Score, concatenate, replaced, take, within_tolerance
+from rfx.solve._widths.common import (
+    Design,
+    Fits,
+    Score,
+    concatenate,
+    is_harmless,
+    replaced,
+    take,
+    within_tolerance,
+)
 from rfx.solve._widths.head import Head, factorise, head_width, norm_bounds
 
 _BLOCK = 96
@@ -138,8 +147,10 @@ def _far(
     growth = jnp.minimum(growth, 1.5 * largest**2)
     upper, lower = (bound[widths - 1] for bound in norm_bounds(jnp.linalg.norm(train, axis=0), rows))
     cutoff, inverse_norm = default_cutoff(rows, widths, y.dtype), jnp.linalg.norm(jnp.where(used, whiten, 0))
+    discarded = jnp.sqrt(leak + left_out)
     trusted = (
-        (jnp.sqrt(leak + left_out) <= cutoff * lower)
+        (discarded <= cutoff * lower)
+        & is_harmless(discarded, inverse_norm)
         & (upper * inverse_norm * cutoff < 1)
         & within_tolerance(
             jnp.maximum(lower * inverse_norm, growth), lower * inverse_norm / jnp.sqrt(1 + growth)

@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from rfx._numerics import safe_sqrt
 from rfx._routes import flag, is_quick, on_cpu, rarely
 from rfx.solve._problem import default_cutoff
-from rfx.solve._widths.common import false_first, inverse_permutation, within_tolerance
+from rfx.solve._widths.common import false_first, inverse_permutation, is_harmless, within_tolerance
 
 
 def head_width(rows: int) -> int:
@@ -51,6 +51,7 @@ class Head(NamedTuple):
         return (
             (nulls <= self.null.shape[1])
             & (self.discarded[widths - 1] <= cutoff * lower)
+            & is_harmless(self.discarded[widths - 1], pseudo_inverse)
             & (upper * triangle_inverse * cutoff < 1)
             & ((nulls == 0) | within_tolerance(lower * triangle_inverse, lower * pseudo_inverse))
         )
