@@ -308,7 +308,7 @@ def _iterate(
     def is_worth_another(pair: tuple[_Iterate, Array]) -> Array:
         return is_short(pair[0]) & (relative(pair[0]) < pair[1] / 2)
 
-    digits = math.ceil(-math.log10(limits.tolerance) - 1e-6) if limits.progress else 1
+    digits = max(1, math.floor(1e-6 - math.log10(limits.tolerance))) if limits.progress else 1
     with Progress.of_a_fit(digits, "digits", shown=limits.progress) as bar:
         last, _ = loop(is_worth_another, converge, (first, jnp.full((), jnp.inf, first.squares.dtype)))
     return last.coef, last.steps, relative(last)

@@ -158,11 +158,11 @@ def test_labels_that_differ_only_in_white_space_are_one(load):
 
 @pytest.mark.parametrize("other", ["YES", "yes.", "\uff59es"])
 def test_labels_that_look_alike_stay_apart_with_a_note(load, other):
-    data = load(f"a,y\nyes,no\n{other},yes\nno,{other}\n")
+    data = load("a,y\n" + 2 * f"yes,no\n{other},yes\nno,{other}\n")
     assert len(data.classes) == data.dim == 3
     for name, note in zip("ay", data.notes, strict=True):
         assert repr(other) in note and f"two values of {name!r}" in note
-    assert not load("a,y\nyes,no\nyet,yes\nno,yet\n").notes
+    assert not load("a,y\n" + 2 * "yes,no\nyet,yes\nno,yet\n").notes
 
 
 def test_na_is_a_label_where_the_source_or_the_user_says_so(load):
