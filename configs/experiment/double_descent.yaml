@@ -64,7 +64,7 @@ figure:
       xscale: log
       limits: {"kernel_test_error?": kernel limit}
       marks: {threshold: interpolation threshold}
-    - {<<: *panel, show: test_loss, yscale: log, cap: 12, limits: {"kernel_test_loss?": kernel limit}, theory: {predicted_test_loss: predicted mean for Gaussian features}}
+    - {<<: *panel, show: test_loss, yscale: log, cap: 12, limits: {"kernel_test_loss?": kernel limit}, theory: {predicted_test_loss: predicted mean}}
     - {<<: *panel, show: coef_norm, yscale: log, limits: {}}
     - {<<: *panel, show: train_loss, yscale: linear, limits: {}}
     - {show: "curve?", x: x, curves: 4, ylim: [-2.5, 2.5], theory: {teacher: teacher}}

@@ -18,8 +18,8 @@ reductions: [{kind: mean, quantity: test_loss}]
 
 claims:
   boundary: >-
-    Nothing in the prediction is fitted to the simulation, and it has no error bar of its own. It treats the
-    features as Gaussian. With little or no ridge, it is too low for ReLU features and on tables.
+    Nothing in the prediction is fitted to the simulation, and it has no error bar of its own. With little or no
+    ridge it can be far too low, for ReLU features near the threshold and for tables with few columns.
   objective: per_example_mean
   construct: How well the fit generalises.
   measurement: Squared loss on held-out rows from the same source.

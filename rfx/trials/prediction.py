@@ -10,9 +10,10 @@ import jax.random as jr
 import numpy as np
 
 import rfx
-from rfx.trials import shared
+from rfx.trials import leverage, shared
 
 _MOST_POOLED = 12_000  # the eigendecomposition then takes about 5 GB
+_SAMPLED_FEATURES = 2000
 _MEDIAN_ROWS = 1000
 
 
@@ -46,38 +47,35 @@ def predicted_loss(
             f"n_train={n_train}: lower n_train, or raise n_pool if the data has more rows."
         )
     with jax.enable_x64(True):  # whatever the trial's precision, as the small eigenvalues matter
-        eigenvalues, powers, outputs = _spectrum(_Pool(data, features, rows, (id(data), repr(features))))
-        if np.count_nonzero(eigenvalues) < min(n_train, width) and ridge <= 100 * _rounding(eigenvalues):
-            warnings.warn(
-                f"There is no prediction beyond width {np.count_nonzero(eigenvalues)} with so small a ridge: "
-                "the kernel's other eigenvalues are lost in rounding. Raise the ridge.",
-                stacklevel=1,
-            )
-            return np.nan
-        noise_sd = label_noise * outputs**0.5
-        return float(
-            rfx.theory.spectral_risk(
-                eigenvalues, powers, n=n_train, width=width, ridge=ridge, noise_sd=noise_sd, pool=True
-            )
+        spectrum, outputs = _spectrum(_Pool(data, features, rows, (id(data), repr(features))))
+    rank = np.count_nonzero(spectrum.eigenvalues)
+    if rank <= min(n_train, width) and ridge <= 100 * _rounding(spectrum.eigenvalues):
+        warnings.warn(
+            f"There is no prediction beyond width {rank - 1} with so small a ridge: "
+            "the kernel's other eigenvalues are lost in rounding. Raise the ridge.",
+            stacklevel=1,
         )
+        return np.nan
+    return leverage.risk(spectrum, n=n_train, width=width, ridge=ridge, noise_sd=label_noise * outputs**0.5)
 
 
 @functools.lru_cache(maxsize=64)
-def _spectrum(pool: _Pool) -> tuple[np.ndarray, np.ndarray, int]:
-    """The kernel's eigenvalues, the target's power in each mode, and the number of outputs."""
+def _spectrum(pool: _Pool) -> tuple[leverage.Spectrum, int]:
+    """With the number of outputs."""
 
     @jax.jit
-    def kernel_and_targets(data: "rfx.data.Dataset") -> tuple[jax.Array, jax.Array]:
+    def pooled(data: "rfx.data.Dataset") -> tuple[jax.Array, jax.Array, jax.Array]:
         x, y, _, _ = data.split(jr.key(0), pool.rows, 1)
         x = x.astype(float)
-        return shared.feature_map(jr.key(0), pool.features, x, 1, _MEDIAN_ROWS).kernel(x), y
+        mapping = shared.feature_map(jr.key(0), pool.features, x, _SAMPLED_FEATURES, _MEDIAN_ROWS)
+        return mapping.kernel(x), y, mapping(x)
 
-    kernel, y = (np.asarray(part, float) for part in kernel_and_targets(pool.data))
-    if not np.isfinite(kernel).all():
-        raise rfx.UsageError("predict=true found a kernel that is not finite: rescale the data.")
+    kernel, y, features = (np.asarray(part, float) for part in pooled(pool.data))
+    if not np.isfinite(kernel).all() or not kernel.any():
+        raise rfx.UsageError("predict=true found a kernel that is zero or not finite: rescale the data.")
     eigenvalues, modes = np.linalg.eigh(kernel / pool.rows)
-    powers = np.sum((modes.T @ y) ** 2, axis=1) / pool.rows
-    return np.where(eigenvalues > _rounding(eigenvalues), eigenvalues, 0), powers, y.shape[1]
+    eigenvalues = np.where(eigenvalues > _rounding(eigenvalues), eigenvalues, 0)
+    return leverage.measure(eigenvalues, modes, y, features), y.shape[1]
 
 
 def _rounding(eigenvalues: np.ndarray) -> float:

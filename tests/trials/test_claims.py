@@ -306,7 +306,7 @@ def test_predicted_curve_is_within_a_tenth(sweep, data, features):
     elif data == "table":
         load_diabetes(as_frame=True, scaled=False).frame.to_csv("diabetes.csv", index=False)
         options = ["data.path=diabetes.csv", "data.target=target"]
-    grid = ["grid.width=[100,195,450,900]", "grid.ridge=[1e-3]", "replicates=20"]
+    grid = ["grid.width=[30,100,195,450,900]", "grid.ridge=[1e-3]", "replicates=20"]
     assert (abs(prediction_error(sweep(f"data={data}", f"features={features}", *options, *grid))) < 0.1).all()
 
 
@@ -317,6 +317,13 @@ def test_double_descent_is_predicted_with_no_ridge_and_changes_no_draw(sweep):
     assert np.isinf(run.theory.predicted_test_loss.sel(width=300))
     plain = sweep(*settings)
     assert run.draws.equals(plain.draws) and "predicted_test_loss" not in plain.theory
+
+
+def test_double_descent_is_predicted_for_wide_relu_features_with_no_ridge(sweep):
+    needs(FASHION.exists(), "Debian's dataset-fashion-mnist is not installed")
+    data = ["data=fashion_mnist", f"data.path={FASHION}", "params.n_pool=2000", "params.kernel_limit=false"]
+    run = sweep("params.predict=true", "features=relu", *data, "grid.width=[460,900]", "replicates=20")
+    assert (abs(prediction_error(run)) < 0.1).all()
 
 
 def test_double_descent_is_predicted_with_noisy_targets_and_deep_features(sweep):
