@@ -29,6 +29,7 @@ def test_passes_scikit_learns_own_checks(estimator):
     assert sum(outcome["status"] == "passed" for outcome in outcomes) > 40
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_and_a_grid_search():
     x, y = load_iris(return_X_y=True)
     pipeline = make_pipeline(StandardScaler(), RandomFeaturesClassifier(60, random_state=0))

@@ -212,6 +212,7 @@ def test_a_failing_cell_exits_1_and_status_names_it(cli, study):
     )
 
 
+@pytest.mark.slow
 def test_shards_may_start_together_overlap_and_change_number(cli, study):
     cli(*study, "out=whole").ok()
     assert "still missing" in cli(*study, "out=run", "shard=1/5").ok().out

@@ -152,6 +152,7 @@ print("equal")
 """
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_nothing(tmp_path):
     done = subprocess.run(
         [sys.executable, "-c", VICTIM, tmp_path], capture_output=True, text=True, timeout=400

@@ -115,6 +115,7 @@ def test_separable_data_is_reported():
     assert status(partly, (np.arange(120) < 5) | (np.arange(120) % 2 == 0)) == "separable"
 
 
+@pytest.mark.slow
 def test_a_users_likelihood_its_gradient_and_a_step_limit(x64):
     random, x = inputs(0)
     y = random.poisson(np.exp(x[:, 0] / 2))

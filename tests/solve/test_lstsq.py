@@ -181,6 +181,7 @@ def test_gradients_match_differences_at_constant_rank(x64, rows, columns, rank, 
     assert jax.jit(jax.grad(total))(0.0) == pytest.approx(float(total(1e-6) - total(-1e-6)) / 2e-6, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_gradients_of_leave_one_out_and_kernel_ridge(x64):
     x, step = np.random.default_rng(0).normal(size=(2, 8, 3))
 

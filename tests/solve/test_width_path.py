@@ -258,7 +258,8 @@ def test_float32_far_past_the_threshold_needs_no_svd_and_keeps_four_digits():
         assert np.linalg.norm(path.test[place] - expected) < 1e-4 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("platform", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 def test_wide_ridge_surfaces_and_their_gradients_match_the_hat_matrix(x64, platform):
     random, ridges = np.random.default_rng(0), np.array([0, 1e-6, 0.1, 1e6])
     x, y, test, step = (random.normal(size=shape) for shape in ((ROWS, 60), (ROWS, 2), (3, 60), (ROWS, 60)))
