@@ -7,18 +7,23 @@ import lzma
 import math
 import zipfile
 import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, TypeVar
 
 from rfx._errors import UsageError, check_choice
+from rfx._machine import cores
 
 MOST_BYTES = 2**32
 MOST_CELLS, MOST_COLUMNS = 2**30, 2**20
 ZIP = b"PK\x03\x04"
 # Real data seldom compresses fiftyfold. Below the second figure, any ratio is harmless.
 _MOST_EXPANSION, _HARMLESS_BYTES = 200, 2**29
-_PIECE_BYTES = 2**24
+_PIECE_BYTES, _ASCII_SAMPLE_BYTES = 2**24, 2**16
 _DAMAGE = (EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
+Parsed = TypeVar("Parsed")
 
 
 def check_expansion(path: Path, size: int) -> None:
@@ -65,16 +70,16 @@ def _expanded(path: Path, stream: IO[bytes], most: int, member: str | None) -> b
                     size += len(piece)
                     _check_size(path, size, most)
                     check_expansion(path, size)
-                    if (
-                        size <= _HARMLESS_BYTES
-                    ):  # the rest is only measured, so that a refusal takes no memory
+                    # The rest is only measured, so that a refusal takes no memory.
+                    if size <= _HARMLESS_BYTES:
                         pieces.append(piece)
                 unpacked.seek(sum(map(len, pieces)))
                 return b"".join([*pieces, unpacked.read()])
     except _DAMAGE as error:
         raise UsageError(f"{path} is truncated, damaged or encrypted ({error}): copy it again.") from None
+    size = stream.seek(0, io.SEEK_END)
     stream.seek(0)
-    return stream.read()
+    return stream.read(size)  # with no size, a buffered file is copied twice
 
 
 def _unpacked(path: Path, stream: IO[bytes], member: str | None) -> IO[bytes] | io.BufferedIOBase | None:
@@ -102,13 +107,24 @@ def _unpacked(path: Path, stream: IO[bytes], member: str | None) -> IO[bytes] | 
     return archive.open(chosen)
 
 
+def in_pieces(
+    parse: Callable[[IO[bytes]], Parsed], content: bytes, offset: int, may_cut: bool
+) -> list[Parsed]:
+    """Parse the text from `offset` on. If it may be cut at any line's end, the pieces share the cores."""
+    places = range(offset + _PIECE_BYTES, len(content) - _PIECE_BYTES, _PIECE_BYTES) if may_cut else ()
+    edges = sorted({offset, len(content), *(content.find(b"\n", place) + 1 or offset for place in places)})
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(lambda start, end: parse(io.BytesIO(content[start:end])), edges, edges[1:]))
+
+
 def as_utf8(content: bytes, name: str, encoding: str | None = None) -> tuple[bytes, str]:
     """The text in UTF-8 with plain line ends, and the encoding that it was in."""
     problem = f"{name} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}"
     refusal = UsageError(f"{problem}: set the option encoding, or save it as UTF-8.")
     try:
-        encoding = encoding or _encoding_of(content)
-        if not content.isascii() or encoding != "utf_8":  # a large file is not copied for nothing
+        is_ascii = content.isascii()  # then a large file is not searched or copied for nothing
+        encoding = encoding or _encoding_of(content[:_ASCII_SAMPLE_BYTES] if is_ascii else content)
+        if not is_ascii or encoding != "utf_8":
             content = content.decode(encoding).lstrip("\ufeff").encode()
     except LookupError:
         raise UsageError(f"{encoding!r} is not an encoding: try utf-8, utf-16 or cp1252.") from None

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import functools
 import io
 import itertools
 import re
@@ -13,6 +14,7 @@ import pandas as pd
 
 from rfx._errors import UsageError
 from rfx._labels import folded
+from rfx._reading import in_pieces
 from rfx._tables.layout import Row, check_row, find_header
 from rfx._tables.numbers import MISSING, marks
 from rfx._tables.table import Options, Table
@@ -37,15 +39,14 @@ def read_delimited(content: bytes, name: str, options: Options) -> Table:
     names, start, notes = find_header(rows, where, options.header, mark in " \t" or content[:1] == b'"')
     offset = sum(map(len, lines[: rows[start][0] - 1]))
     row_lines, skipped = _find_rows(content, offset, rows[start][0], mark, len(names), where)
-    usual_decimal = None if mark == ";" else "."
     if not mark.isascii():  # pandas takes a single byte
-        stream, offset, mark = io.BytesIO(content[offset:].replace(mark.encode(), b"\x1f")), 0, "\x1f"
+        content, offset, mark = content[offset:].replace(mark.encode(), b"\x1f"), 0, "\x1f"
 
     def parse(places: list[int], **how: object) -> dict[int, np.ndarray]:
-        stream.seek(offset)
         how |= {"sep": r"\s+" if mark == " " else mark, "skipinitialspace": True, "header": None, **_EXACT}
+        read = functools.partial(pd.read_csv, usecols=places, skiprows=skipped, **how)
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            frame = pd.read_csv(stream, usecols=places, skiprows=skipped, **how) if places else {}
+            frame = pd.concat(in_pieces(read, content, offset, type(row_lines) is range)) if places else {}
         return {place: cells.to_numpy() for place, cells in frame.items()}
 
     sample = [cells[: len(names)] for _, cells in rows[start:] if len(cells) >= len(names)]
@@ -62,7 +63,7 @@ def read_delimited(content: bytes, name: str, options: Options) -> Table:
     # What pandas did not take for numbers, or may have taken wrongly, is kept as it was written.
     parsed = {at: cells for at, cells in parsed.items() if cells.dtype.kind in ("if" if decimal else "i")}
     parsed |= parse(sorted(set(range(len(names))) - set(parsed)), dtype=object, na_filter=False)
-    columns = [parsed[place] for place in range(len(names))]
+    columns, usual_decimal = [parsed[place] for place in range(len(names))], None if mark == ";" else "."
     return Table(name, "line", row_lines, names, columns, notes, options.decimal, usual_decimal, evidence)
 
 

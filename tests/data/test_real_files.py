@@ -156,6 +156,21 @@ def test_labels_that_differ_only_in_white_space_are_one(load):
     assert rfx.data.arrays(np.eye(6), np.array(spellings)).classes == data.classes
 
 
+@pytest.mark.parametrize("piece_bytes", [3, 40, 500])
+@pytest.mark.parametrize("ending", ["\n", ""])
+def test_a_table_that_is_parsed_in_pieces_reads_as_a_whole_one(load, monkeypatch, piece_bytes, ending):
+    # Late rows change a column's type, or leave a gap in it.
+    rows = [f"{row},{'ab'[row % 2]},{row % 7},{row / 8}" for row in range(200)] + ["0.5,c,NA,1", "-3,a,2,9"]
+    text = "n,kind,gappy,y\n" + "\n".join(rows) + ending
+    expected = pd.read_csv(io.StringIO(text))
+    monkeypatch.setattr(_reading, "_PIECE_BYTES", piece_bytes)
+    data = load(text, missing="impute")
+    np.testing.assert_array_equal(data.x, np.c_[expected[["n", "gappy"]], pd.get_dummies(expected.kind)])
+    np.testing.assert_array_equal(data.y[:, 0], expected.y)
+    with pytest.raises(rfx.UsageError, match="line 202: 'oops'"):
+        load(text.replace("0.5,c", "oops,c"), missing="impute")
+
+
 @pytest.mark.parametrize("other", ["YES", "yes.", "\uff59es"])
 def test_labels_that_look_alike_stay_apart_with_a_note(load, other):
     data = load("a,y\n" + 2 * f"yes,no\n{other},yes\nno,{other}\n")
