@@ -25,4 +25,4 @@ figure:
   title: Descent in the number of rows
   panels:
     - {show: test_loss, kind: map, x: n_train, y: width, xlabel: training rows, marks: {threshold: rows = width}}
-    - {show: test_loss, x: n_train, xlabel: training rows, yscale: log, ylim: [0.5, 20000], select: {width: [24, 48, 72]}}
+    - {show: test_loss, x: n_train, xlabel: training rows, yscale: log, select: {width: [24, 48, 72]}}

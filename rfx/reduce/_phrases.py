@@ -42,6 +42,8 @@ def reduction_words(estimate: Estimate) -> str:
     reduction = estimate.reduction
     if reduction.kind == "quantile" and not _is_renamed(estimate):
         return f"{100 * reduction.options['q']:g}% quantile"
+    if reduction.kind == "exponent" and not _is_renamed(estimate):
+        return "exponent"
     is_usual = reduction.label in (reduction.kind, f"selected_{reduction.options.get('how')}")
     if is_usual and reduction.kind in _KINDS:
         return _KINDS[reduction.kind][0]
@@ -60,6 +62,8 @@ def estimate_words(estimate: Estimate) -> str:
     words = how + _KINDS.get(estimate.reduction.kind, ("", " of "))[1] + what
     if isinstance(against := options.get("against"), Mapping):
         return f"{words} from {settings_words(against)}"
+    if along := options.get("along"):
+        return f"{words} along {axis_words(along)}"
     if other := options.get("other") or options.get("to"):
         return f"{words} {'to' if 'to' in options else 'from'} {str(other).replace('_', ' ')}"
     return words

@@ -122,6 +122,9 @@ def test_labels_read_as_english():
         "tuned mean test loss",
         "difference in test loss from val",
     ]
+    curve = xr.Dataset({"loss": (("replicate", "n_train"), np.ones((9, 2)))}, {"n_train": [1, 2]})
+    exponent = reduce.exponent(along="n_train").apply(curve)
+    assert estimate_words(exponent) == "exponent of loss along training rows"
 
 
 @pytest.mark.parametrize(
