@@ -64,7 +64,7 @@ def run_sweep(given: Config) -> None:
         print(
             f"{config['name']}: {sweep.request.replicates:,} replicates in {sweep.plan.dtype} on "
             f"{sweep.runner}; {len(work)} of {len(planned(sweep.manifest, sweep.targets))} blocks to "
-            f"compute; out={folder}",
+            f"compute\nout={folder}",
             file=sys.stderr,
         )
         driver.compute(sweep, work, progress=True)

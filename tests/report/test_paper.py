@@ -145,11 +145,13 @@ def test_the_terminal_gets_one_screen_with_the_finding_first(axes):
 
 @pytest.mark.slow
 def test_the_default_command_fits_a_screen_as_the_readme_shows(cli):
-    printed = cli("sweep", "out=run").ok().out
-    lines = printed.splitlines()
-    assert len(lines) <= 36 and max(map(len, lines)) <= 120 and "Warning" not in printed
+    result = cli("sweep").ok()
+    printed, lines, (folder,) = result.out, result.out.splitlines(), Path("runs").iterdir()
+    assert len(lines) <= 36 and "Warning" not in printed
+    assert max(map(len, lines + result.err.splitlines())) <= 120
     assert "\n".join(lines[:4]) in (Path(rfx.__file__).parents[1] / "README.md").read_text("utf-8")
     assert printed.count("kernel limit") == 2
+    folder.rename("run")
     assert "kernel_test_loss" in cli("sweep", "out=run", "print_all=true").ok().out
     before = sorted(Path("run/blocks").iterdir())
     cli("sweep", "out=run", "params.predict=true").ok()
