@@ -1,6 +1,7 @@
 """An estimate, and its forms as a table."""
 
 import dataclasses
+import functools
 import html
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -65,7 +66,7 @@ class Estimate:
                 columns[name] = self.details[name].values.ravel()
         return pd.DataFrame(columns)[self._is_tried.ravel()]
 
-    @property
+    @functools.cached_property
     def _is_tried(self) -> np.ndarray:
         """The cells that have draws, or had until all were dropped."""
         return (self.replicates.values > 0) | self._faults.get("all_dropped", False)

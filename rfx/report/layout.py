@@ -95,8 +95,9 @@ class _Arrangement(NamedTuple):
 
     def entry(self, estimate: Estimate, cell: Mapping[str, int]) -> Entry | None:
         index = tuple(cell.get(axis, places[0]) for axis, places in self.places.items())
-        entry = Entry(*(array.data[index] for array in (estimate.value, estimate.se, estimate.warning)))
-        return entry if estimate.replicates.data[index] or "dropped" in entry.warning else None
+        if not np.asarray(estimate._is_tried)[index]:
+            return None
+        return Entry(*(array.data[index] for array in (estimate.value, estimate.se, estimate.warning)))
 
     def row(self, cell: Mapping[str, int], columns: Iterable[tuple[Estimate, Mapping[str, int]]]) -> Row:
         entries = [self.entry(estimate, {**cell, **column}) for estimate, column in columns]
